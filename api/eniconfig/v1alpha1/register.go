@@ -1,0 +1,21 @@
+// Package v1alpha1 declares the VPC CNI's ENIConfig.
+//
+// +kubebuilder:object:generate=true
+// +groupName=crd.k8s.amazonaws.com
+package v1alpha1
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// GroupVersion is the API group and version of the types in this package.
+var GroupVersion = schema.GroupVersion{Group: "crd.k8s.amazonaws.com", Version: "v1alpha1"}
+
+// AddToScheme registers the types in this package.
+func AddToScheme(s *runtime.Scheme) error {
+	s.AddKnownTypes(GroupVersion, &ENIConfig{}, &ENIConfigList{})
+	metav1.AddToGroupVersion(s, GroupVersion)
+	return nil
+}
