@@ -1,0 +1,59 @@
+package cluster
+
+import (
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/types"
+	toolscache "k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"berth.dev/berth/api"
+)
+
+// +kubebuilder:rbac:groups="",resources=pods;nodes;serviceaccounts;namespaces,verbs=get;list;watch
+// +kubebuilder:rbac:groups=node.k8s.io,resources=runtimeclasses,verbs=get;list;watch
+
+// The only ConfigMaps in the cache.
+var (
+	// BerthConfigMap holds Berth's own settings.
+	BerthConfigMap = types.NamespacedName{Namespace: api.Namespace, Name: api.Name}
+	// CNIConfigMap holds the settings that Berth shares with AWS's controller.
+	CNIConfigMap = types.NamespacedName{Namespace: "kube-system", Name: "amazon-vpc-cni"}
+)
+
+// CacheOptions returns the options for the manager that New and Watch are given.
+// Reads from such a cache are not copied, through the manager's client either.
+func CacheOptions() cache.Options {
+	return cache.Options{
+		SyncPeriod:                   new(time.Duration(0)),
+		DefaultUnsafeDisableDeepCopy: new(true),
+		DefaultTransform:             cache.TransformStripManagedFields(),
+		ByObject: map[client.Object]cache.ByObject{
+			&corev1.Pod{}:            {Transform: transform(new(siblings).strip)},
+			&corev1.Node{}:           {Transform: transform(stripNode)},
+			&corev1.ServiceAccount{}: {Transform: transform(stripServiceAccount)},
+			&corev1.Namespace{}:      {Transform: transform(stripNamespace)},
+			&corev1.ConfigMap{}: {Namespaces: map[string]cache.Config{
+				BerthConfigMap.Namespace: named(BerthConfigMap.Name),
+				CNIConfigMap.Namespace:   named(CNIConfigMap.Name),
+			}},
+		},
+	}
+}
+
+// named selects one object in the way that lets RBAC grant its list and watch by name.
+func named(name string) cache.Config {
+	return cache.Config{FieldSelector: fields.OneTermEqualSelector("metadata.name", name)}
+}
+
+func transform[T client.Object](strip func(T) T) toolscache.TransformFunc {
+	return func(in any) (any, error) {
+		if obj, ok := in.(T); ok {
+			return strip(obj), nil
+		}
+		return in, nil
+	}
+}

@@ -1,0 +1,62 @@
+package cluster
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"berth.dev/berth/api"
+)
+
+var addressResources = []corev1.ResourceName{api.PodENI.Name(), api.WindowsIP.Name()}
+
+func stripMeta(m *metav1.ObjectMeta) metav1.ObjectMeta {
+	return metav1.ObjectMeta{
+		Name:                       m.Name,
+		Namespace:                  m.Namespace,
+		UID:                        m.UID,
+		ResourceVersion:            m.ResourceVersion,
+		CreationTimestamp:          m.CreationTimestamp,
+		DeletionTimestamp:          m.DeletionTimestamp,
+		DeletionGracePeriodSeconds: m.DeletionGracePeriodSeconds,
+		Labels:                     m.Labels,
+	}
+}
+
+func stripNode(node *corev1.Node) *corev1.Node {
+	return &corev1.Node{
+		ObjectMeta: stripMeta(&node.ObjectMeta),
+		Spec: corev1.NodeSpec{
+			ProviderID:    node.Spec.ProviderID,
+			Taints:        node.Spec.Taints,
+			Unschedulable: node.Spec.Unschedulable,
+		},
+		Status: corev1.NodeStatus{
+			Capacity:    only(node.Status.Capacity, addressResources...),
+			Allocatable: only(node.Status.Allocatable, addressResources...),
+		},
+	}
+}
+
+func stripServiceAccount(account *corev1.ServiceAccount) *corev1.ServiceAccount {
+	return &corev1.ServiceAccount{ObjectMeta: stripMeta(&account.ObjectMeta)}
+}
+
+func stripNamespace(namespace *corev1.Namespace) *corev1.Namespace {
+	out := &corev1.Namespace{ObjectMeta: stripMeta(&namespace.ObjectMeta)}
+	out.Annotations = only(namespace.Annotations, api.AllowedGroupsAnnotation)
+	return out
+}
+
+// only returns the entries of m that have one of the keys, or nil if there are none.
+func only[M ~map[K]V, K comparable, V any](m M, keys ...K) M {
+	var out M
+	for _, key := range keys {
+		if value, ok := m[key]; ok {
+			if out == nil {
+				out = M{}
+			}
+			out[key] = value
+		}
+	}
+	return out
+}

@@ -1,0 +1,82 @@
+package cluster
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"berth.dev/berth/api"
+)
+
+const betaOSLabel = "beta.kubernetes.io/os"
+
+var podAnnotations = []string{
+	api.PodENI.Annotation(),
+	api.WindowsIP.Annotation(),
+	api.GroupsAnnotation,
+	api.HoldAnnotation,
+	api.FargateGroupsAnnotation,
+	api.ConsumeAnnotation,
+	corev1.MirrorPodAnnotationKey,
+}
+
+// stripPod returns the fields that Berth reads. It leaves its argument unchanged.
+func stripPod(pod *corev1.Pod) *corev1.Pod {
+	out := &corev1.Pod{
+		ObjectMeta: stripMeta(&pod.ObjectMeta),
+		Spec: corev1.PodSpec{
+			NodeName:           pod.Spec.NodeName,
+			HostNetwork:        pod.Spec.HostNetwork,
+			ServiceAccountName: pod.Spec.ServiceAccountName,
+			OS:                 pod.Spec.OS,
+			RuntimeClassName:   pod.Spec.RuntimeClassName,
+			NodeSelector:       only(pod.Spec.NodeSelector, corev1.LabelOSStable, betaOSLabel),
+			Affinity:           osAffinity(pod.Spec.Affinity),
+		},
+		Status: corev1.PodStatus{
+			Phase:             pod.Status.Phase,
+			Reason:            pod.Status.Reason,
+			PodIP:             pod.Status.PodIP,
+			NominatedNodeName: pod.Status.NominatedNodeName,
+		},
+	}
+	out.Finalizers = pod.Finalizers
+	out.Annotations = only(pod.Annotations, podAnnotations...)
+	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
+		out.OwnerReferences = []metav1.OwnerReference{*owner}
+	}
+	if len(pod.Spec.Containers) > 0 {
+		limits := only(pod.Spec.Containers[0].Resources.Limits, addressResources...)
+		out.Spec.Containers = []corev1.Container{{Resources: corev1.ResourceRequirements{Limits: limits}}}
+	}
+	for _, condition := range pod.Status.Conditions {
+		if condition.Type == corev1.DisruptionTarget {
+			out.Status.Conditions = []corev1.PodCondition{condition}
+		}
+	}
+	return out
+}
+
+// osAffinity keeps what the required node affinity says about the operating system. A term that
+// says nothing about it stays, empty, so that "every term demands Windows" keeps its answer.
+func osAffinity(affinity *corev1.Affinity) *corev1.Affinity {
+	if affinity == nil || affinity.NodeAffinity == nil || affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
+		return nil
+	}
+	terms := affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms
+	kept := make([]corev1.NodeSelectorTerm, len(terms))
+	for i, term := range terms {
+		for _, requirement := range term.MatchExpressions {
+			if requirement.Key == corev1.LabelOSStable || requirement.Key == betaOSLabel {
+				kept[i].MatchExpressions = append(kept[i].MatchExpressions, requirement)
+			}
+		}
+	}
+	if !slices.ContainsFunc(kept, func(term corev1.NodeSelectorTerm) bool { return term.MatchExpressions != nil }) {
+		return nil
+	}
+	return &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{
+		RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{NodeSelectorTerms: kept},
+	}}
+}

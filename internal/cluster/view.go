@@ -1,0 +1,160 @@
+// Package cluster is Berth's cached view of Kubernetes.
+//
+// Objects are stripped to the fields that Berth reads and are handed out
+// without a copy. Never change one, decode into one (as a client's Patch does)
+// or send one back in an Update.
+//
+// Change callbacks get a nil old for an object that was added and a nil cur for
+// one that was deleted. An object replaced under its name is a deletion and an
+// addition. Each callback runs on a goroutine of its own, one change at a time,
+// and starts with an addition for everything that exists.
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+
+	corev1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
+	toolscache "k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"berth.dev/berth/api"
+)
+
+const (
+	byNode     = "berth:node"
+	byHold     = "berth:hold"
+	byInstance = "berth:instance"
+)
+
+// View reads the built-in kinds. It is safe for concurrent use.
+type View struct {
+	live       client.Reader
+	pods       table[*corev1.Pod]
+	nodes      table[*corev1.Node]
+	accounts   table[*corev1.ServiceAccount]
+	namespaces table[*corev1.Namespace]
+	runtimes   table[*nodev1.RuntimeClass]
+}
+
+// New returns the view of a manager made with CacheOptions. It fills once the manager starts.
+func New(ctx context.Context, mgr manager.Manager) (*View, error) {
+	v := &View{live: mgr.GetAPIReader()}
+	var errs [5]error
+	v.pods, errs[0] = newTable(ctx, mgr, &corev1.Pod{}, map[string]index[*corev1.Pod]{
+		byNode: nodeOfAddressed,
+		byHold: func(pod *corev1.Pod) string { return pod.Annotations[api.HoldAnnotation] },
+	})
+	v.nodes, errs[1] = newTable(ctx, mgr, &corev1.Node{}, map[string]index[*corev1.Node]{
+		byInstance: func(node *corev1.Node) string { id, _, _ := InstanceOf(node); return id },
+	})
+	v.accounts, errs[2] = newTable(ctx, mgr, &corev1.ServiceAccount{}, nil)
+	v.namespaces, errs[3] = newTable(ctx, mgr, &corev1.Namespace{}, nil)
+	v.runtimes, errs[4] = newTable(ctx, mgr, &nodev1.RuntimeClass{}, nil)
+	if err := errors.Join(errs[:]...); err != nil {
+		return nil, err
+	}
+	return v, nil
+}
+
+func nodeOfAddressed(pod *corev1.Pod) string {
+	if api.PodENI.RequestedBy(pod) || api.WindowsIP.RequestedBy(pod) {
+		return pod.Spec.NodeName
+	}
+	return ""
+}
+
+// Ready fails until every kind has been listed.
+func (v *View) Ready(*http.Request) error {
+	var waiting string
+	switch {
+	case !v.pods.informer.HasSynced():
+		waiting = "pods"
+	case !v.nodes.informer.HasSynced():
+		waiting = "nodes"
+	case !v.accounts.informer.HasSynced():
+		waiting = "service accounts"
+	case !v.namespaces.informer.HasSynced():
+		waiting = "namespaces"
+	case !v.runtimes.informer.HasSynced():
+		waiting = "runtime classes"
+	default:
+		return nil
+	}
+	return fmt.Errorf("waiting for the first list of %s", waiting)
+}
+
+// Pod returns nil on a miss, which does not prove that the pod is gone: see LivePod.
+func (v *View) Pod(namespace, name string) *corev1.Pod { return v.pods.get(namespace, name) }
+
+// Pods returns every pod, in no order.
+func (v *View) Pods() []*corev1.Pod { return typed[*corev1.Pod](v.pods.informer.GetStore().List()) }
+
+// PodsOn returns the node's pods that request an address, finished ones too, in no order.
+func (v *View) PodsOn(node string) []*corev1.Pod { return v.pods.by(byNode, node) }
+
+// PodsIn returns all of a namespace's pods, in no order.
+func (v *View) PodsIn(namespace string) []*corev1.Pod {
+	return v.pods.by(toolscache.NamespaceIndex, namespace)
+}
+
+// PodByHold returns the pod with this value of api.HoldAnnotation, or nil. Should a copy
+// carry the value too, it returns the older.
+func (v *View) PodByHold(value string) *corev1.Pod {
+	var oldest *corev1.Pod
+	for _, pod := range v.pods.by(byHold, value) {
+		if oldest == nil || pod.CreationTimestamp.Before(&oldest.CreationTimestamp) {
+			oldest = pod
+		}
+	}
+	return oldest
+}
+
+// Node returns nil on a miss.
+func (v *View) Node(name string) *corev1.Node { return v.nodes.get("", name) }
+
+// Nodes returns every node, in no order.
+func (v *View) Nodes() []*corev1.Node { return typed[*corev1.Node](v.nodes.informer.GetStore().List()) }
+
+// NodeOf returns the node of an instance, or nil. If the instance has registered again under
+// another name, it returns the newer.
+func (v *View) NodeOf(instanceID string) *corev1.Node {
+	var newest *corev1.Node
+	for _, node := range v.nodes.by(byInstance, instanceID) {
+		if newest == nil || newer(node, newest) {
+			newest = node
+		}
+	}
+	return newest
+}
+
+func newer(a, b *corev1.Node) bool {
+	if a.CreationTimestamp.Equal(&b.CreationTimestamp) {
+		return a.Name > b.Name
+	}
+	return a.CreationTimestamp.After(b.CreationTimestamp.Time)
+}
+
+// OnPod adds a change callback. The result reports whether it has seen the first list.
+func (v *View) OnPod(onChange func(old, cur *corev1.Pod)) (synced func() bool) {
+	return v.pods.on(onChange)
+}
+
+// OnNode is OnPod for nodes.
+func (v *View) OnNode(onChange func(old, cur *corev1.Node)) (synced func() bool) {
+	return v.nodes.on(onChange)
+}
+
+// OnServiceAccount is OnPod for service accounts.
+func (v *View) OnServiceAccount(onChange func(old, cur *corev1.ServiceAccount)) (synced func() bool) {
+	return v.accounts.on(onChange)
+}
+
+// OnNamespace is OnPod for namespaces.
+func (v *View) OnNamespace(onChange func(old, cur *corev1.Namespace)) (synced func() bool) {
+	return v.namespaces.on(onChange)
+}

@@ -1,0 +1,64 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	toolscache "k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+)
+
+// Watched holds the objects of one kind. It moves in step with its callback: during a call it
+// shows that change and none after it.
+type Watched[T client.Object] struct {
+	store    toolscache.Store
+	onChange func(old, cur T)
+	synced   func() bool
+}
+
+// Watch follows a kind that must be installed, on every replica, from when the manager starts.
+// The callback may be nil.
+func Watch[T client.Object](ctx context.Context, mgr manager.Manager, obj T, onChange func(old, cur T)) (*Watched[T], error) {
+	informer, err := mgr.GetCache().GetInformer(ctx, obj, cache.BlockUntilSynced(false))
+	if meta.IsNoMatchError(err) {
+		return nil, fmt.Errorf("%w: install its CustomResourceDefinition by applying Berth's manifests", err)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("watch %T: %w", obj, err)
+	}
+	w := newWatched(onChange)
+	registration, err := informer.AddEventHandler(handler(w.apply))
+	if err != nil {
+		return nil, fmt.Errorf("watch %T: %w", obj, err)
+	}
+	w.synced = registration.HasSynced
+	return w, nil
+}
+
+func newWatched[T client.Object](onChange func(old, cur T)) *Watched[T] {
+	return &Watched[T]{store: toolscache.NewStore(toolscache.MetaNamespaceKeyFunc), onChange: onChange}
+}
+
+func (w *Watched[T]) apply(old, cur T) {
+	// The store fails only on an object without metadata.
+	if none := *new(T); client.Object(cur) == client.Object(none) {
+		_ = w.store.Delete(old)
+	} else {
+		_ = w.store.Update(cur)
+	}
+	if w.onChange != nil {
+		w.onChange(old, cur)
+	}
+}
+
+// Get returns nil on a miss. The namespace is empty for a cluster-scoped kind.
+func (w *Watched[T]) Get(namespace, name string) T { return lookUp[T](w.store, namespace, name) }
+
+// List returns every object, in no order.
+func (w *Watched[T]) List() []T { return typed[T](w.store.List()) }
+
+// Synced reports whether the callback has seen the first list. Once true it stays true.
+func (w *Watched[T]) Synced() bool { return w.synced() }

@@ -1,0 +1,103 @@
+package settings
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"berth.dev/berth/internal/cluster"
+)
+
+const (
+	defaultENICooldown = 60 * time.Second
+	defaultIPCooldown  = 30 * time.Second
+
+	awsAllocatesKey = "enable-windows-ipam"
+	prefixesKey     = "enable-windows-prefix-delegation"
+	cooldownKey     = "branch-eni-cooldown"
+	// These three are the older spellings. The newer have windowsPrefix in front.
+	warmIPsKey      = "warm-ip-target"
+	minimumIPsKey   = "minimum-ip-target"
+	warmPrefixesKey = "warm-prefix-target"
+	windowsPrefix   = "windows-"
+)
+
+func isCNIKey(key string) bool {
+	return slices.Contains([]string{awsAllocatesKey, prefixesKey, cooldownKey, warmIPsKey, minimumIPsKey, warmPrefixesKey},
+		strings.TrimPrefix(key, windowsPrefix))
+}
+
+// cniReader follows the rules of AWS's controller, so that one ConfigMap means the same to
+// both: a bad value is the default, not the last good one. Other keys are not Berth's to judge.
+type cniReader struct {
+	data     map[string]string
+	problems []Problem
+}
+
+func parseCNI(s *Settings, data map[string]string) []Problem {
+	r := &cniReader{data: data}
+	s.ENICooldown, s.IPCooldown = r.cooldown(), defaultIPCooldown
+	s.Windows = r.windows()
+	return r.problems
+}
+
+func (r *cniReader) cooldown() time.Duration {
+	seconds, ok := r.number(cooldownKey)
+	if !ok {
+		return defaultENICooldown
+	}
+	return max(time.Duration(seconds)*time.Second, safeCooldown)
+}
+
+func (r *cniReader) windows() Windows {
+	w := Windows{AWSAllocates: r.flag(awsAllocatesKey), Prefixes: r.flag(prefixesKey), WarmIPs: 3, MinimumIPs: 3}
+	warm, hasWarm := r.target(warmIPsKey)
+	minimum, hasMinimum := r.target(minimumIPsKey)
+	if w.Prefixes {
+		w.WarmIPs = 1
+		if prefixes, ok := r.target(warmPrefixesKey); ok && !hasWarm && !hasMinimum {
+			w.WarmIPs, w.MinimumIPs, w.WarmPrefixes = 0, 0, prefixes
+		}
+	}
+	if hasWarm {
+		w.WarmIPs = max(warm, 1)
+	}
+	if hasMinimum {
+		w.MinimumIPs = minimum
+	}
+	return w
+}
+
+func (r *cniReader) target(older string) (int, bool) {
+	if newer := windowsPrefix + older; trim(r.data[newer]) != "" {
+		return r.number(newer)
+	}
+	return r.number(older)
+}
+
+func (r *cniReader) number(key string) (int, bool) {
+	text := trim(r.data[key])
+	if text == "" {
+		return 0, false
+	}
+	n, err := between(0, maxCount)(text)
+	if err != nil {
+		r.report(key, err.Error())
+	}
+	return n, err == nil
+}
+
+func (r *cniReader) flag(key string) bool {
+	text := trim(r.data[key])
+	on, err := strconv.ParseBool(text)
+	if err != nil && text != "" {
+		r.report(key, fmt.Sprintf("cannot use %s: write true or false", quote(text)))
+	}
+	return on
+}
+
+func (r *cniReader) report(key, message string) {
+	r.problems = append(r.problems, Problem{ConfigMap: cluster.CNIConfigMap.String(), Key: key, Message: message + "; until then the default applies"})
+}

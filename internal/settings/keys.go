@@ -1,0 +1,109 @@
+package settings
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"berth.dev/berth/internal/cluster"
+)
+
+const (
+	// safeCooldown is what the CNI, kube-proxy and load balancers need to forget an address.
+	safeCooldown = 30 * time.Second
+	maxCount     = 1_000_000
+)
+
+// Key describes one key of Berth's ConfigMap.
+type Key struct {
+	Name, Default, Meaning string
+
+	read func(into *Settings, text string) error
+	keep func(into, last *Settings)
+}
+
+// Keys lists the keys of Berth's ConfigMap.
+func Keys() []Key { return slices.Clone(keys) }
+
+var keys = []Key{
+	key("warm-per-node", "1", "Spare ENIs on a node for each group set that it ran within idle-timeout.",
+		func(s *Settings) *int { return &s.WarmPerNode }, between(0, maxCount)),
+	key("warm-per-subnet", "2", "Spare ENIs in each node subnet for each policy's group set.",
+		func(s *Settings) *int { return &s.WarmPerSubnet }, between(0, maxCount)),
+	key("idle-timeout", "10m", "How long spares above the targets are kept.",
+		func(s *Settings) *time.Duration { return &s.IdleTimeout }, parseDuration),
+	key("max-idle", "500", "The most idle ENIs in the cluster.",
+		func(s *Settings) *int { return &s.MaxIdle }, between(0, maxCount)),
+	key("cooldown", "", "How long a released address rests. Unset, an ENI rests for the CNI's branch-eni-cooldown (60s) and a Windows IP for 30s.",
+		func(s *Settings) **time.Duration { return &s.cooldown }, parseCooldown),
+	key("enforcement", "deny", "What happens to a pod that breaks policy: deny or warn.",
+		func(s *Settings) *Enforcement { return &s.Enforcement }, oneOf(EnforcementDeny, EnforcementWarn)),
+	key("drift", "report", "What happens to a running pod whose groups differ from policy: report, update or evict.",
+		func(s *Settings) *Drift { return &s.Drift }, oneOf(DriftReport, DriftUpdate, DriftEvict)),
+	key("max-groups", "5", "The account's quota of security groups on an ENI, up to 16.",
+		func(s *Settings) *int { return &s.MaxGroups }, between(1, 16)),
+	key("tags", "", "Lines of key=value, added to every ENI.",
+		func(s *Settings) *map[string]string { return &s.Tags }, parseTags),
+	key("instance-limits", "", "Lines of type=branch-interfaces that add to or override the built-in table.",
+		func(s *Settings) *map[string]int { return &s.InstanceLimits }, parseInstanceLimits),
+}
+
+func key[T any](name, preset, meaning string, field func(*Settings) *T, parse func(string) (T, error)) Key {
+	return Key{
+		Name: name, Default: preset, Meaning: meaning,
+		read: func(into *Settings, text string) error {
+			if text == "" {
+				return nil
+			}
+			value, err := parse(text)
+			if err == nil {
+				*field(into) = value
+			}
+			return err
+		},
+		keep: func(into, last *Settings) { *field(into) = *field(last) },
+	}
+}
+
+func parseBerth(s *Settings, data map[string]string, last *Settings) []Problem {
+	var problems []Problem
+	report := func(key, message string, accepted bool) {
+		problems = append(problems, Problem{cluster.BerthConfigMap.String(), key, message, accepted})
+	}
+	for _, k := range keys {
+		_ = k.read(s, k.Default) // The defaults parse: a test holds them to it.
+		err := k.read(s, trim(data[k.Name]))
+		switch {
+		case err != nil && last != nil:
+			k.keep(s, last)
+			fallthrough
+		case err != nil:
+			report(k.Name, err.Error()+"; until then the last good value stays", false)
+		case k.Name == "cooldown" && s.cooldown != nil && *s.cooldown < safeCooldown:
+			report(k.Name, fmt.Sprintf("with %s, traffic for a pod that has gone can reach the next one at its address: use %s or more", *s.cooldown, safeCooldown), true)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(data)) {
+		if !slices.ContainsFunc(keys, func(k Key) bool { return k.Name == name }) {
+			report(name, "Berth has no such setting: "+suggest(name), false)
+		}
+	}
+	return problems
+}
+
+func suggest(unknown string) string {
+	if isCNIKey(unknown) {
+		return "move it to ConfigMap " + cluster.CNIConfigMap.String()
+	}
+	bare := strings.NewReplacer("-", "", "_", "", ".", "")
+	names := make([]string, len(keys))
+	for i, k := range keys {
+		if strings.EqualFold(bare.Replace(k.Name), bare.Replace(unknown)) {
+			return "rename it to " + k.Name
+		}
+		names[i] = k.Name
+	}
+	return "remove it, or use one of " + strings.Join(names, ", ")
+}
