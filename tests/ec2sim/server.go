@@ -61,13 +61,16 @@ func (s *Sim) admit(req *request, act action) (time.Duration, *Fault, error) {
 	}
 	s.calls[req.caller][req.action]++
 	if !s.knobs.unthrottled && !s.bucket(req, act).Allow() {
+		s.noteCall(req.caller, true)
 		return 0, nil, fail("RequestLimitExceeded", "Request limit exceeded.")
 	}
 	latency := s.knobs.readLatency
 	if IsWrite(req.action) {
 		latency = s.knobs.writeLatency
 	}
-	if fault, ok := s.takeFault(req.action); ok {
+	fault, faulty := s.takeFault(req.action)
+	s.noteCall(req.caller, faulty)
+	if faulty {
 		return latency, &fault, nil
 	}
 	return latency, nil, nil
@@ -103,7 +106,9 @@ func (s *Sim) execute(req *request, act action) (reply, error) {
 		}
 		return first.reply, nil
 	}
-	if err := errors.Join(req.err, s.authorize(req), checkToken(key.token)); err != nil {
+	denial := s.authorize(req)
+	s.noteCall(req.caller, denial != nil)
+	if err := errors.Join(req.err, denial, checkToken(key.token)); err != nil {
 		return nil, err
 	}
 	if dryRun {

@@ -59,6 +59,7 @@ type Sim struct {
 	buckets map[string]*rate.Limiter
 	faults  []Fault
 	calls   map[string]map[string]int // caller, action
+	spells  map[string]Spell          // by caller
 }
 
 // actor is whoever holds the lock, and is stamped on what it writes.
@@ -84,6 +85,7 @@ func New(cfg Config) *Sim {
 		types:        knownTypes(),
 		replies:      map[tokenKey]storedReply{},
 		buckets:      map[string]*rate.Limiter{},
+		spells:       map[string]Spell{},
 		calls:        map[string]map[string]int{},
 	}
 	defer s.lock()()

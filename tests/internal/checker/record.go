@@ -1,0 +1,72 @@
+package checker
+
+import (
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// record is the history of the cluster. It does no I/O and reads no clock.
+type record struct {
+	pods     map[types.UID]*pod
+	policies map[string]map[string]timeline[*policy] // by namespace and name
+	accounts map[types.NamespacedName]timeline[labels.Set]
+	// eniConfigs holds, by subnet, every set of groups that an ENIConfig has named.
+	eniConfigs  map[string][][]string
+	bookings    map[types.UID]timeline[bool]
+	settings    timeline[settings]
+	cniCooldown timeline[*time.Duration]
+	installed   timeline[bool]
+	outages     []time.Time
+}
+
+func newRecord() *record {
+	return &record{
+		pods:       map[types.UID]*pod{},
+		policies:   map[string]map[string]timeline[*policy]{},
+		accounts:   map[types.NamespacedName]timeline[labels.Set]{},
+		eniConfigs: map[string][][]string{},
+		bookings:   map[types.UID]timeline[bool]{},
+	}
+}
+
+func (r *record) noteAccount(at time.Time, account *corev1.ServiceAccount, gone bool) {
+	key := types.NamespacedName{Namespace: account.Namespace, Name: account.Name}
+	r.accounts[key] = r.accounts[key].with(at, account.Labels, gone)
+}
+
+func (r *record) notePolicy(at time.Time, obj *unstructured.Unstructured, gone bool) {
+	if r.policies[obj.GetNamespace()] == nil {
+		r.policies[obj.GetNamespace()] = map[string]timeline[*policy]{}
+	}
+	byName := r.policies[obj.GetNamespace()]
+	byName[obj.GetName()] = byName[obj.GetName()].with(at, parsePolicy(obj), gone)
+}
+
+func (r *record) noteENIConfig(_ time.Time, obj *unstructured.Unstructured, _ bool) {
+	subnet, _, _ := unstructured.NestedString(obj.Object, "spec", "subnet")
+	groups, _, _ := unstructured.NestedStringSlice(obj.Object, "spec", "securityGroups")
+	r.eniConfigs[subnet] = append(r.eniConfigs[subnet], union(groups))
+}
+
+func (r *record) noteBooking(at time.Time, obj *unstructured.Unstructured, gone bool) {
+	r.bookings[obj.GetUID()] = r.bookings[obj.GetUID()].with(at, true, gone)
+}
+
+func (r *record) noteWebhooks(at time.Time, obj *unstructured.Unstructured, gone bool) {
+	if obj.GetName() == "berth" {
+		r.installed = r.installed.with(at, true, gone)
+	}
+}
+
+func (r *record) noteConfigMap(at time.Time, cm *corev1.ConfigMap, gone bool) {
+	switch cm.Namespace + "/" + cm.Name {
+	case "berth-system/berth":
+		r.settings = r.settings.with(at, parseSettings(cm.Data, r.settings.last()), gone)
+	case "kube-system/amazon-vpc-cni":
+		r.cniCooldown = r.cniCooldown.with(at, parseCNICooldown(cm.Data), gone)
+	}
+}

@@ -1,0 +1,128 @@
+package checker
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"berth.dev/berth/tests/ec2sim"
+)
+
+const (
+	clusterTag = "berth.dev/cluster"
+	slotTag    = "berth.dev/slot"
+)
+
+// Kind is the first word of a violation.
+type Kind string
+
+// The kinds of violation.
+const (
+	Shared      Kind = "shared"       // two pods had one address, ENI or VLAN of a trunk at once
+	Cooldown    Kind = "cooldown"     // a second pod got one too soon
+	ForcedReuse Kind = "forced-reuse" // a forced-out pod's was reused without leaving the node first
+	Taken       Kind = "taken"        // Berth took one from a running pod
+	WrongGroups Kind = "wrong-groups" // an ENI lacked the groups that policy gave its pod, or had more
+	Regrouped   Kind = "regrouped"    // Berth changed an ENI's groups and then gave it to a pod
+	MissingENI  Kind = "missing-eni"  // a selected pod started with an ordinary address
+	Foreign     Kind = "foreign"      // Berth changed or deleted someone else's ENI
+	Leak        Kind = "leak"         // Berth left an ENI behind
+)
+
+// cloud is the history of EC2 up to a moment.
+type cloud struct {
+	now        time.Time
+	changes    []ec2sim.Change
+	unhindered ec2sim.Spell
+	groupName  func(id string) string
+}
+
+// trial is one judgement of a record against a cloud. It is pure.
+type trial struct {
+	*record
+	cloud
+
+	enis       map[string]eniHistory
+	instances  map[string]*ec2sim.Instance
+	terminated map[string]time.Time
+	// clusters holds the values that Berth has given to its cluster tag.
+	clusters map[string]bool
+	found    []string
+}
+
+// eniHistory starts with the interface's creation.
+type eniHistory []*ec2sim.Change
+
+func newTrial(r *record, c cloud) *trial {
+	t := &trial{
+		record: r, cloud: c, found: []string{},
+		enis: map[string]eniHistory{}, instances: map[string]*ec2sim.Instance{},
+		terminated: map[string]time.Time{}, clusters: map[string]bool{},
+	}
+	for i := range c.changes {
+		change := &c.changes[i]
+		switch inst := change.Instance; {
+		case inst != nil:
+			t.instances[inst.ID] = inst
+			if inst.Terminated {
+				t.terminated[inst.ID] = change.At
+			}
+		case change.Before != nil:
+			t.enis[change.Before.ID] = append(t.enis[change.Before.ID], change)
+		default:
+			t.enis[change.After.ID] = eniHistory{change}
+			if byBerth(change) {
+				t.clusters[change.After.Tags[clusterTag]] = true
+			}
+		}
+	}
+	return t
+}
+
+func (t *trial) violations() []string {
+	uses := t.uses()
+	t.judgeSharing(uses)
+	for _, u := range uses {
+		t.judgeTaking(u)
+		t.judgeGroups(u)
+	}
+	t.judgeMissingENIs()
+	t.judgeForeign()
+	t.judgeLeaks()
+	slices.Sort(t.found)
+	return slices.Compact(t.found)
+}
+
+func (t *trial) report(kind Kind, format string, args ...any) {
+	t.found = append(t.found, string(kind)+": "+fmt.Sprintf(format, args...))
+}
+
+func byBerth(change *ec2sim.Change) bool { return change.Caller == AccessKeyID }
+
+// berths reports whether Berth made an interface, or it carries this cluster's tag.
+func (t *trial) berths(e *ec2sim.ENI) bool {
+	cluster, tagged := e.Tags[clusterTag]
+	return byBerth(t.enis[e.ID][0]) || (tagged && (len(t.clusters) == 0 || t.clusters[cluster]))
+}
+
+// at returns the interface as it was at a time, or nil.
+func (h eniHistory) at(when time.Time) *ec2sim.ENI {
+	for _, change := range slices.Backward(h) {
+		if !change.At.After(when) {
+			return change.After
+		}
+	}
+	return nil
+}
+
+func (h eniHistory) current() *ec2sim.ENI { return h[len(h)-1].After }
+
+// firstBreach returns the first change after a time that deleted the interface or made holds false.
+func (h eniHistory) firstBreach(after time.Time, holds func(*ec2sim.ENI) bool) *ec2sim.Change {
+	for _, change := range h {
+		if change.At.After(after) && (change.After == nil || !holds(change.After)) {
+			return change
+		}
+	}
+	return nil
+}
