@@ -142,3 +142,9 @@ func Tail(path string) string {
 	lines := strings.Split(strings.TrimSpace(string(data)), "\n")
 	return "  " + strings.Join(lines[max(0, len(lines)-keep):], "\n  ")
 }
+
+// ExitCode waits for the end and returns the exit status, or -1 if a signal ended the process.
+func (p *Process) ExitCode() int {
+	<-p.done
+	return p.cmd.ProcessState.ExitCode()
+}

@@ -1,0 +1,14 @@
+FROM --platform=$BUILDPLATFORM golang:1.26.8 AS build
+WORKDIR /src
+COPY go.mod go.sum ./
+RUN go mod download
+COPY . .
+ARG TARGETOS TARGETARCH
+RUN --mount=type=cache,target=/root/.cache/go-build \
+    CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH go build -trimpath -ldflags='-s -w' -o /berth ./cmd/berth
+
+FROM gcr.io/distroless/static-debian12:nonroot
+COPY --from=build /berth /berth
+USER 65532:65532
+ENTRYPOINT ["/berth"]
+CMD ["serve"]

@@ -1,0 +1,79 @@
+# Go, make and git are the only prerequisites: each target fetches what else it needs.
+
+CONTROLLER_GEN_VERSION := v0.23.0
+GOLANGCI_LINT_VERSION  := 2.12.2
+
+TOOLS          := $(CURDIR)/bin/tools
+CONTROLLER_GEN := bin/tools/controller-gen-$(CONTROLLER_GEN_VERSION)/controller-gen
+GOLANGCI_LINT  := bin/tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/bin/golangci-lint
+
+# In CI, vet, the linter, the tests and the replicas they start all use the race build, so the
+# dependencies are compiled once.
+RACE := $(if $(filter true,$(CI)),-race)
+
+PACKAGES     ?= ./...
+TESTFLAGS    ?=
+SANDBOX_DIR  ?= .sandbox
+SANDBOXFLAGS ?=
+
+.DEFAULT_GOAL := help
+.DELETE_ON_ERROR:
+.PHONY: help build demo sandbox test generate lint verify verify-generated tools
+
+# $(call slowly,WHAT,COMMAND) runs a command that may be silent for minutes, and shows that it is alive.
+define slowly
+@echo "$(1)"; \
+(n=0; while sleep 1 >/dev/null 2>&1 && kill -0 $$$$ 2>/dev/null; do \
+	n=$$((n + 1)); [ $$((n % 15)) -ne 0 ] || echo "  still at it ($${n}s; slow only while Go's caches are cold)"; \
+done) & ticker=$$!; $(2); status=$$?; kill $$ticker; exit $$status
+endef
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-17s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+build: ## Build bin/berth and bin/berth-sandbox
+	$(call slowly,Building bin/berth and bin/berth-sandbox,go build -o bin/ ./cmd/berth ./cmd/berth-sandbox)
+
+demo: build ## Watch Berth serve pods on a real control plane, with EC2 simulated
+	@bin/berth-sandbox demo
+
+sandbox: build ## Keep such a cluster running until Ctrl-C (SANDBOXFLAGS="--zones 3")
+	@exec bin/berth-sandbox up --dir "$(SANDBOX_DIR)" $(SANDBOXFLAGS)
+
+test: ## Run unit and end-to-end tests, with the race detector if CI=true (PACKAGES=./policy TESTFLAGS=-v)
+	$(call slowly,Testing $(PACKAGES),go test $(RACE) -vet=off -timeout 15m $(TESTFLAGS) $(PACKAGES))
+
+generate: $(CONTROLLER_GEN) ## Regenerate deep copies, CRDs and RBAC from the Go source
+	@rm -rf bin/crds
+	$(CONTROLLER_GEN) object crd paths=./api/... output:crd:dir=bin/crds
+	@cp bin/crds/berth.dev_*.yaml manifests/base/crds/
+	@cp bin/crds/vpcresources.k8s.aws_*.yaml manifests/aws-crds/
+	$(CONTROLLER_GEN) rbac:roleName=berth paths=./... output:rbac:dir=manifests/base/rbac
+
+lint: $(GOLANGCI_LINT) ## Run go vet and golangci-lint on code and tests
+	$(call slowly,Running go vet,go vet $(RACE) $(PACKAGES))
+	$(call slowly,Running golangci-lint,GOFLAGS="$$(go env GOFLAGS) $(RACE)" $(GOLANGCI_LINT) run $(PACKAGES))
+
+verify: verify-generated lint ## Run every check but the tests
+
+verify-generated: $(CONTROLLER_GEN) ## Regenerate, and fail if that changes anything
+	@before=$$(mktemp -d) && trap 'rm -rf "$$before"' EXIT && cp -R api manifests "$$before" && \
+	$(MAKE) --no-print-directory generate && \
+	if ! { diff -ru "$$before/api" api && diff -ru "$$before/manifests" manifests; }; then \
+		echo "Generated files were out of date and have been rewritten: commit them." >&2; exit 1; \
+	fi
+
+tools: $(CONTROLLER_GEN) $(GOLANGCI_LINT) ## Install the pinned tools under bin/tools
+
+$(CONTROLLER_GEN):
+	$(call slowly,Installing controller-gen $(CONTROLLER_GEN_VERSION),\
+		GOBIN="$(CURDIR)/$(@D)" go install sigs.k8s.io/controller-tools/cmd/controller-gen@$(CONTROLLER_GEN_VERSION))
+
+# conda-forge's build saves minutes of compiling.
+$(GOLANGCI_LINT): PREFIX = $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)
+$(GOLANGCI_LINT):
+	@rm -rf "$(PREFIX)"
+	$(call slowly,Installing golangci-lint $(GOLANGCI_LINT_VERSION),\
+		{ command -v micromamba >/dev/null && \
+		micromamba create -q -y -p "$(PREFIX)" --override-channels -c conda-forge golangci-lint=$(GOLANGCI_LINT_VERSION); } || \
+		GOBIN="$(PREFIX)/bin" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_LINT_VERSION))

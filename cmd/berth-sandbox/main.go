@@ -1,0 +1,75 @@
+// Command berth-sandbox runs Berth on a local cluster, with no AWS account, containers or root.
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"syscall"
+
+	"github.com/go-logr/logr"
+	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
+	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
+
+	"berth.dev/berth/tests/sandbox/demo"
+)
+
+func main() {
+	// The clients log every watch that a requested restart breaks.
+	klog.SetLogger(logr.Discard())
+	ctrllog.SetLogger(logr.Discard())
+
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	err := newRoot().ExecuteContext(ctx)
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "berth-sandbox:", err)
+		os.Exit(1)
+	}
+}
+
+func newRoot() *cobra.Command {
+	root := &cobra.Command{
+		Use:           "berth-sandbox",
+		Short:         "Run Berth on a real local control plane, with EC2 and the kubelet simulated",
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w\nSee %s --help", err, cmd.CommandPath())
+	})
+	root.PersistentFlags().String("berth", "", "the berth program (default: the one beside this program)")
+	root.AddCommand(newUp(), &cobra.Command{
+		Use:   "demo",
+		Short: "Show pods getting and giving back their addresses, then exit",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			berth, err := findBerth(cmd)
+			if err != nil {
+				return err
+			}
+			return demo.Run(cmd.Context(), berth, cmd.OutOrStdout())
+		},
+	})
+	return root
+}
+
+func findBerth(cmd *cobra.Command) (string, error) {
+	path := cmd.Flag("berth").Value.String()
+	if path == "" {
+		self, err := os.Executable()
+		if err != nil {
+			return "", err
+		}
+		path = filepath.Join(filepath.Dir(self), "berth")
+	}
+	path, err := exec.LookPath(path)
+	if err != nil {
+		return "", fmt.Errorf("no berth program; run make build, or pass --berth: %w", err)
+	}
+	return filepath.Abs(path)
+}

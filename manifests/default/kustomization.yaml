@@ -1,0 +1,34 @@
+# Berth allocating every kind of address, on a cluster that does not run AWS's controller.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - ../aws-crds
+  - ../base
+
+patches:
+  # 1. Write the cluster's name after the equals sign. It marks which ENIs are this cluster's, so no
+  #    other cluster in the VPC may have it. Berth does not start without one.
+  - target: {kind: Deployment, name: berth}
+    patch: |-
+      - op: add
+        path: /spec/template/spec/containers/0/args/-
+        value: --cluster-name=
+
+  # 2. Give Berth AWS credentials. For IRSA, uncomment this patch and fill in the role.
+  #    For keys, leave it and create a Secret instead:
+  #      kubectl -n berth-system create secret generic berth-aws \
+  #        --from-literal=AWS_ACCESS_KEY_ID=... --from-literal=AWS_SECRET_ACCESS_KEY=...
+  # - patch: |-
+  #     apiVersion: v1
+  #     kind: ServiceAccount
+  #     metadata:
+  #       name: berth
+  #       namespace: berth-system
+  #       annotations:
+  #         eks.amazonaws.com/role-arn: arn:aws:iam::111122223333:role/berth
+
+# No image is published: build the Dockerfile, push the result and name it here.
+images:
+  - name: berth
+    newName: berth
+    newTag: latest

@@ -1,0 +1,197 @@
+// Package sandbox runs Berth on a real control plane, with EC2 and the kubelet simulated.
+// docs/sandbox.md describes it as its users see it.
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"berth.dev/berth/api"
+	"berth.dev/berth/internal/scheme"
+	"berth.dev/berth/tests/controlplane"
+	"berth.dev/berth/tests/ec2sim"
+	"berth.dev/berth/tests/internal/checker"
+	"berth.dev/berth/tests/internal/kubelet"
+)
+
+// ClusterName is the replicas' --cluster-name.
+const ClusterName = "sandbox"
+
+// Info is the content of sandbox.json.
+type Info struct {
+	Kubeconfig string `json:"kubeconfig"`
+	Kubectl    string `json:"kubectl"`
+	EC2        string `json:"ec2"`
+	Control    string `json:"control"`
+	Webhook    string `json:"webhook"`
+	// SecurityGroups are the IDs of group-0 to group-19.
+	SecurityGroups []string `json:"securityGroups"`
+}
+
+// Sandbox is a running cluster.
+type Sandbox struct {
+	Info Info
+	// Dir is the absolute path of Options.Dir.
+	Dir string
+	// Manifests is the path of a file with what was installed.
+	Manifests string
+
+	ControlPlane *controlplane.ControlPlane
+	// Config and the two uncached clients are an administrator's.
+	Config    *rest.Config
+	Client    client.WithWatch
+	Clientset kubernetes.Interface
+
+	EC2 *ec2sim.Sim
+	// Subnets holds each zone's subnet as it was created.
+	Subnets  []ec2sim.Subnet
+	Kubelet  *kubelet.Kubelet
+	Checker  *checker.Checker
+	Replicas *Replicas
+
+	opts      Options
+	began     time.Time
+	providers []string
+
+	life     context.Context
+	end      context.CancelFunc
+	wg       sync.WaitGroup
+	cleanups []func() error
+	stop     func() error
+}
+
+// Start returns once Berth is ready, the nodes advertise and admission is in effect. The context
+// bounds only the start: call Stop.
+func Start(ctx context.Context, opts Options) (*Sandbox, error) {
+	if err := opts.validate(); err != nil {
+		return nil, err
+	}
+	s := &Sandbox{opts: opts, began: time.Now()}
+	s.life, s.end = context.WithCancel(context.WithoutCancel(ctx))
+	s.stop = sync.OnceValue(s.shutDown)
+	detach := context.AfterFunc(ctx, s.end)
+	err := s.start(ctx)
+	if !detach() {
+		err = errors.Join(err, ctx.Err())
+	}
+	if err != nil {
+		return nil, errors.Join(err, s.Stop())
+	}
+	return s, nil
+}
+
+func (s *Sandbox) start(ctx context.Context) error {
+	if err := s.claimDir(); err != nil {
+		return err
+	}
+	// The VPC comes first, so that an impossible one fails before anything slow has begun.
+	nodes, err := s.startEC2()
+	if err != nil {
+		return err
+	}
+	s.progress("Starting etcd and kube-apiserver")
+	if err := s.startAPI(ctx); err != nil {
+		return err
+	}
+	s.progress("Installing CRDs")
+	bundle, err := s.installCRDs(ctx)
+	if err != nil {
+		return err
+	}
+	s.progress("Starting kube-scheduler, kube-controller-manager and the nodes")
+	g, gctx := errgroup.WithContext(ctx)
+	g.Go(func() error { return s.ControlPlane.StartControllers(gctx) })
+	g.Go(func() error { return s.populate(gctx, bundle, nodes) })
+	if err := g.Wait(); err != nil {
+		return err
+	}
+	if s.Info.Control, err = s.serve(s.control()); err != nil {
+		return err
+	}
+	s.progress("Ready")
+	return s.writeInfo()
+}
+
+// populate puts Berth and the nodes on the control plane.
+func (s *Sandbox) populate(ctx context.Context, b bundle, nodes []launched) error {
+	if err := s.install(ctx, b, nodes); err != nil {
+		return err
+	}
+	if !s.opts.NoBerth {
+		s.progress("Starting Berth")
+		if err := s.startBerth(ctx, b); err != nil {
+			return err
+		}
+	}
+	s.progress("Waiting for the nodes to advertise")
+	return s.AwaitNodes(ctx)
+}
+
+func (s *Sandbox) startAPI(ctx context.Context) (err error) {
+	s.ControlPlane, err = controlplane.Start(ctx, controlplane.Options{Dir: s.Dir, APIOnly: true, Progress: s.opts.Progress})
+	if err != nil {
+		return err
+	}
+	s.cleanups = append(s.cleanups, s.ControlPlane.Stop)
+	s.Config = s.ControlPlane.Config
+	s.Info.Kubeconfig, s.Info.Kubectl = s.ControlPlane.Kubeconfig, s.ControlPlane.Programs.Kubectl
+	if s.Clientset, err = kubernetes.NewForConfig(s.Config); err != nil {
+		return err
+	}
+	if s.Client, err = client.NewWithWatch(s.Config, client.Options{Scheme: scheme.New()}); err != nil {
+		return err
+	}
+	s.Replicas = &Replicas{life: s.life, wg: &s.wg, leases: s.Clientset.CoordinationV1().Leases(api.Namespace)}
+	l, err := s.listen()
+	if err != nil {
+		return err
+	}
+	s.Info.Webhook = "https://" + l.Addr().String()
+	s.wg.Go(func() { balance(s.life, l, s.Replicas.endpoints) })
+	return nil
+}
+
+func (s *Sandbox) listen() (net.Listener, error) {
+	return new(net.ListenConfig).Listen(s.life, "tcp", "127.0.0.1:0")
+}
+
+// serve answers HTTP on a free port for the sandbox's life, and returns the URL.
+func (s *Sandbox) serve(h http.Handler) (string, error) {
+	l, err := s.listen()
+	if err != nil {
+		return "", err
+	}
+	server := &http.Server{Handler: h, ReadHeaderTimeout: time.Minute}
+	s.wg.Go(func() { _ = server.Serve(l) }) // It ends only by Close.
+	context.AfterFunc(s.life, func() { _ = server.Close() })
+	return "http://" + l.Addr().String(), nil
+}
+
+func (s *Sandbox) progress(step string) {
+	if s.opts.Progress != nil {
+		_, _ = fmt.Fprintf(s.opts.Progress, "%5.1fs  %s\n", time.Since(s.began).Seconds(), step)
+	}
+}
+
+// Stop ends every process of the sandbox. The logs stay, unless the folder was temporary.
+func (s *Sandbox) Stop() error { return s.stop() }
+
+func (s *Sandbox) shutDown() error {
+	s.end()
+	s.wg.Wait()
+	var errs []error
+	for i := len(s.cleanups) - 1; i >= 0; i-- {
+		errs = append(errs, s.cleanups[i]())
+	}
+	return errors.Join(errs...)
+}
