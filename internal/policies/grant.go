@@ -1,0 +1,139 @@
+package policies
+
+import (
+	"context"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"berth.dev/berth/api"
+	"berth.dev/berth/api/vpcresources/v1beta1"
+	"berth.dev/berth/internal/settings"
+	"berth.dev/berth/policy"
+)
+
+// GroupsFor returns the groups for a pod's ENI: those of its policies as they are now, else its
+// stamp, so that a pod once selected never falls back to its node's groups. Empty means the
+// node's. If policy forbids the pod, the error is a *v1alpha1.Fault.
+func (s *Store) GroupsFor(ctx context.Context, pod *corev1.Pod) (api.GroupSet, error) {
+	// Labels can change after creation, and the request cannot.
+	kind := policy.Linux
+	if !api.PodENI.RequestedBy(pod) {
+		var err error
+		if kind, err = s.Kind(ctx, pod); err != nil || !kind.TakesGroups() {
+			return nil, err
+		}
+	}
+	grant, err := s.Grant(ctx, pod, kind)
+	if err != nil {
+		return nil, err
+	}
+	groups := grant.Groups
+	if len(groups) == 0 {
+		groups = api.ParseGroupSet(pod.Annotations[api.GroupsAnnotation])
+	}
+	if grant.Fault != nil && (s.Enforces(pod.Namespace) || len(groups) == 0) {
+		return nil, grant.Fault
+	}
+	return groups, nil
+}
+
+// Enforces reports whether a breach of policy in the namespace is refused, and not just warned
+// of. It never is in kube-system, where a mistaken policy could take the cluster down.
+func (s *Store) Enforces(namespace string) bool {
+	return s.settings.Get().Enforcement == settings.EnforcementDeny && namespace != metav1.NamespaceSystem
+}
+
+// Kind classifies a pod, looking up the RuntimeClass and the node that it names.
+func (s *Store) Kind(ctx context.Context, pod *corev1.Pod) (policy.Kind, error) {
+	var facts policy.Facts
+	if kind := policy.Classify(pod, facts); kind.LeftAlone() || kind == policy.Windows || pod.Spec.OS != nil {
+		return kind, nil
+	}
+	var err error
+	if class := pod.Spec.RuntimeClassName; class != nil {
+		if facts.RuntimeClass, err = s.view.RuntimeClass(ctx, *class); err != nil {
+			return "", fmt.Errorf("read RuntimeClass %s: %w", *class, err)
+		}
+	}
+	if name := pod.Spec.NodeName; name != "" {
+		if facts.Node, err = s.Node(ctx, name); err != nil {
+			return "", err
+		}
+	}
+	return policy.Classify(pod, facts), nil
+}
+
+// Node reads a node, live if the cache lacks it. It returns nil, nil if there is none.
+func (s *Store) Node(ctx context.Context, name string) (*corev1.Node, error) {
+	if node := s.view.Node(name); node != nil {
+		return node, nil
+	}
+	node, err := s.view.LiveNode(ctx, name)
+	if err != nil {
+		return nil, fmt.Errorf("read node %q: %w", name, err)
+	}
+	return node, nil
+}
+
+// Grant returns what the cached policies give a pod, whatever the setting enforcement says.
+func (s *Store) Grant(ctx context.Context, pod *corev1.Pod, kind policy.Kind) (policy.Grant, error) {
+	return s.grant(ctx, s.Index(pod.Namespace), pod, kind)
+}
+
+// LiveGrant is Grant on policies listed from the API server. It is far dearer: use it to settle
+// a disagreement, not for every pod.
+func (s *Store) LiveGrant(ctx context.Context, pod *corev1.Pod, kind policy.Kind) (policy.Grant, error) {
+	var list v1beta1.SecurityGroupPolicyList
+	err := s.live.List(ctx, &list, client.InNamespace(pod.Namespace))
+	if err != nil && !meta.IsNoMatchError(err) && !apierrors.IsNotFound(err) {
+		return policy.Grant{}, fmt.Errorf("list the policies of namespace %s: %w", pod.Namespace, err)
+	}
+	compiled := make([]*policy.Policy, len(list.Items))
+	for i := range list.Items {
+		compiled[i] = policy.Compile(&list.Items[i])
+	}
+	return s.grant(ctx, policy.NewIndex(compiled), pod, kind)
+}
+
+func (s *Store) grant(ctx context.Context, index *policy.Index, pod *corev1.Pod, kind policy.Kind) (policy.Grant, error) {
+	if index == nil || kind.LeftAlone() {
+		return policy.Grant{}, nil
+	}
+	subject := policy.Subject{Pod: pod.Labels}
+	if index.UsesAccounts() {
+		name := policy.AccountName(&pod.Spec)
+		labels, err := s.view.ServiceAccountLabels(ctx, pod.Namespace, name)
+		if err != nil {
+			return policy.Grant{}, fmt.Errorf("read service account %q: %w", name, err)
+		}
+		subject.Account = labels
+	}
+	selected := index.Select(subject)
+	if len(selected) == 0 {
+		return policy.Grant{}, nil
+	}
+	rules, err := s.rules(ctx, pod.Namespace)
+	if err != nil {
+		return policy.Grant{}, err
+	}
+	grant := rules.Grant(selected, kind)
+	if grant.Fault != nil {
+		for _, p := range selected {
+			s.refreshIfUnknown(p)
+		}
+	}
+	return grant, nil
+}
+
+func (s *Store) rules(ctx context.Context, namespace string) (policy.Rules, error) {
+	annotations, err := s.view.NamespaceAnnotations(ctx, namespace)
+	if err != nil {
+		return policy.Rules{}, fmt.Errorf("read namespace %s: %w", namespace, err)
+	}
+	return policy.Rules{MaxGroups: s.settings.Get().MaxGroups, NamespaceAnnotations: annotations, Directory: s.groups}, nil
+}

@@ -1,0 +1,82 @@
+package policies
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"berth.dev/berth/api"
+	"berth.dev/berth/api/vpcresources/v1beta1"
+	"berth.dev/berth/policy"
+)
+
+// namespaceTimeout bounds the live read of a namespace that is newer than the cache.
+const namespaceTimeout = 5 * time.Second
+
+// Set is a set of groups that some policy gives, and so is worth keeping warm.
+type Set struct {
+	Groups api.GroupSet
+	// WarmPerNode is the largest berth.dev/warm-per-node among the policies with this set.
+	WarmPerNode int
+}
+
+// Sets returns each distinct set of groups that a policy could give a pod now, sorted.
+func (s *Store) Sets() []Set {
+	ctx, cancel := context.WithTimeout(context.Background(), namespaceTimeout)
+	defer cancel()
+	sets := map[string]Set{}
+	for _, namespace := range s.Namespaces() {
+		rules, err := s.rules(ctx, namespace)
+		if err != nil {
+			continue // Its limits are unknown, so nothing is prepared for it yet.
+		}
+		all := s.Index(namespace).Policies()
+		for i, p := range all {
+			grant := rules.Grant(all[i:i+1], policy.Linux)
+			if p.Inert != "" || len(grant.Groups) == 0 || grant.Fault != nil && s.Enforces(namespace) {
+				continue
+			}
+			key := grant.Groups.String()
+			sets[key] = Set{Groups: grant.Groups, WarmPerNode: max(p.WarmPerNode, sets[key].WarmPerNode)}
+		}
+	}
+	return slices.SortedFunc(maps.Values(sets), func(a, b Set) int { return slices.Compare(a.Groups, b.Groups) })
+}
+
+// Review judges a policy that is about to be stored.
+func (s *Store) Review(ctx context.Context, source *v1beta1.SecurityGroupPolicy) (policy.Review, error) {
+	rules, err := s.rules(ctx, source.Namespace)
+	if err != nil {
+		return policy.Review{}, err
+	}
+	p := policy.Compile(source)
+	review := rules.Review(p)
+	for _, id := range s.absentIDs(p) {
+		review.Warnings = append(review.Warnings, fmt.Sprintf(
+			"security group %s does not exist in the VPC, unless it is very new; its pods cannot start until you create it or correct the ID", id))
+	}
+	return review, nil
+}
+
+// refreshIfUnknown has the VPC's groups listed again if the policy names one that the last listing lacked.
+func (s *Store) refreshIfUnknown(p *policy.Policy) {
+	if s.groups == nil {
+		return
+	}
+	unknown := func(name string) bool {
+		_, found := s.groups.IDOf(name)
+		return !found
+	}
+	if slices.ContainsFunc(p.Names, unknown) || len(s.absentIDs(p)) > 0 {
+		s.groups.Refresh()
+	}
+}
+
+func (s *Store) absentIDs(p *policy.Policy) []string {
+	if s.groups == nil || !s.groups.Known() {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(p.IDs), func(id string) bool { return !policy.IsGroupID(id) || s.groups.Exists(id) })
+}

@@ -1,0 +1,182 @@
+// Package policies is the live view of a cluster's SecurityGroupPolicies. It
+// gathers the facts that package policy decides on.
+package policies
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"net/http"
+	"slices"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"berth.dev/berth/api"
+	"berth.dev/berth/api/vpcresources/v1beta1"
+	"berth.dev/berth/internal/cluster"
+	"berth.dev/berth/internal/settings"
+	"berth.dev/berth/policy"
+)
+
+// +kubebuilder:rbac:groups=vpcresources.k8s.aws,resources=securitygrouppolicies,verbs=list;watch
+
+// GroupDirectory knows the VPC's security groups. No method does I/O.
+type GroupDirectory interface {
+	policy.Directory
+	// Exists reports whether the last listing had a group with this ID.
+	Exists(id string) bool
+	// Refresh asks for a new listing soon. Admissions call it, so it must bound its own rate.
+	Refresh()
+	// OnChange adds a function that is called when a listing differs from the last.
+	OnChange(func())
+}
+
+// Store follows the policies of every namespace. It is safe for concurrent use.
+type Store struct {
+	view     *cluster.View
+	settings *settings.Store
+	groups   GroupDirectory
+	live     client.Reader
+	synced   func() bool
+
+	mu         sync.RWMutex
+	namespaces map[string]*namespace
+	listeners  []func(namespace string)
+}
+
+// namespace has at least one policy.
+type namespace struct {
+	policies map[string]*policy.Policy
+	// index is nil after a change. The next reader builds it, so a burst of changes costs one build.
+	index *policy.Index
+}
+
+// New returns a store that fills once the manager starts. The CRD may be absent, or come later.
+// Where Berth does not allocate branch ENIs, groups is nil.
+func New(mgr manager.Manager, view *cluster.View, config *settings.Store, groups GroupDirectory) (*Store, error) {
+	s := &Store{view: view, settings: config, groups: groups, live: mgr.GetAPIReader(), namespaces: map[string]*namespace{}}
+	watched, err := cluster.WatchOptional(context.Background(), mgr, &v1beta1.SecurityGroupPolicy{}, s.observe)
+	if err != nil {
+		return nil, err
+	}
+	s.synced = watched.Synced
+	view.OnNamespace(s.observeNamespace)
+	config.OnChange(s.notifyAll)
+	if groups != nil {
+		groups.OnChange(s.notifyAll)
+	}
+	return s, nil
+}
+
+// Ready fails until the policies have been listed, or their CRD found absent.
+func (s *Store) Ready(*http.Request) error {
+	if !s.synced() {
+		return errors.New("waiting for the first list of SecurityGroupPolicies")
+	}
+	return nil
+}
+
+// OnChange adds a function that is called when a namespace's policies may grant something else:
+// after a change to them, to its allowed groups, to the settings or to the VPC's groups. It must not block.
+func (s *Store) OnChange(listener func(namespace string)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.listeners = append(s.listeners, listener)
+}
+
+// Index returns a namespace's policies, or nil if it has none.
+func (s *Store) Index(name string) *policy.Index {
+	if index, current := s.builtIndex(name); current {
+		return index
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	ns := s.namespaces[name]
+	if ns == nil {
+		return nil
+	}
+	if ns.index == nil {
+		ns.index = policy.NewIndex(slices.Collect(maps.Values(ns.policies)))
+	}
+	return ns.index
+}
+
+func (s *Store) builtIndex(name string) (index *policy.Index, current bool) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if ns := s.namespaces[name]; ns != nil {
+		return ns.index, ns.index != nil
+	}
+	return nil, true
+}
+
+// Namespaces returns those that have a policy, sorted.
+func (s *Store) Namespaces() []string {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return slices.Sorted(maps.Keys(s.namespaces))
+}
+
+func (s *Store) observe(old, cur *v1beta1.SecurityGroupPolicy) {
+	if cur == nil {
+		s.remove(old.Namespace, old.Name)
+		s.notify(old.Namespace)
+		return
+	}
+	p := policy.Compile(cur)
+	s.put(p)
+	s.refreshIfUnknown(p)
+	s.notify(p.Namespace)
+}
+
+func (s *Store) put(p *policy.Policy) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	ns := s.namespaces[p.Namespace]
+	if ns == nil {
+		ns = &namespace{policies: map[string]*policy.Policy{}}
+		s.namespaces[p.Namespace] = ns
+	}
+	ns.policies[p.Name], ns.index = p, nil
+}
+
+func (s *Store) remove(namespace, name string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if ns := s.namespaces[namespace]; ns != nil {
+		delete(ns.policies, name)
+		ns.index = nil
+		if len(ns.policies) == 0 {
+			delete(s.namespaces, namespace)
+		}
+	}
+}
+
+func (s *Store) observeNamespace(old, cur *corev1.Namespace) {
+	if old == nil || cur == nil {
+		return
+	}
+	before, had := old.Annotations[api.AllowedGroupsAnnotation]
+	after, has := cur.Annotations[api.AllowedGroupsAnnotation]
+	if before != after || had != has {
+		s.notify(cur.Name)
+	}
+}
+
+func (s *Store) notifyAll() {
+	for _, name := range s.Namespaces() {
+		s.notify(name)
+	}
+}
+
+func (s *Store) notify(namespace string) {
+	s.mu.RLock()
+	listeners := s.listeners
+	s.mu.RUnlock()
+	for _, listener := range listeners {
+		listener(namespace)
+	}
+}

@@ -1,0 +1,170 @@
+package policy
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"berth.dev/berth/api"
+	"berth.dev/berth/api/v1alpha1"
+)
+
+// GroupNotAllowed means that a policy names a group which its namespace may not use.
+const GroupNotAllowed api.Reason = "GroupNotAllowed"
+
+// MaxFargateGroups is how many groups Fargate takes, whatever the account's quota.
+const MaxFargateGroups = 5
+
+// Directory resolves the names of a VPC's security groups, without I/O.
+type Directory interface {
+	// Known reports whether the groups have been listed yet.
+	Known() bool
+	// IDOf returns the ID of the group that has the name.
+	IDOf(name string) (id string, found bool)
+}
+
+// Rules are the bounds within which a namespace's policies grant groups.
+type Rules struct {
+	// MaxGroups is the most groups that one pod may have.
+	MaxGroups int
+	// NamespaceAnnotations may hold berth.dev/allowed-groups.
+	NamespaceAnnotations map[string]string
+	// Directory is nil where names are not resolved.
+	Directory Directory
+}
+
+// Grant is what a pod's policies give it.
+type Grant struct {
+	// Policies select the pod.
+	Policies []*Policy
+	// Groups is the union of their groups. Beside a Fault it has those that could be resolved.
+	Groups api.GroupSet
+	// Fault, if set, is why the pod must not run with Groups.
+	Fault *v1alpha1.Fault
+}
+
+// Selected reports whether any policy selects the pod.
+func (g Grant) Selected() bool { return len(g.Policies) > 0 }
+
+// Source names the policies for a message, as in "policies a, b".
+func (g Grant) Source() string {
+	const shown = 20
+	if len(g.Policies) == 1 {
+		return "policy " + g.Policies[0].Name
+	}
+	var names []string
+	for _, p := range g.Policies[:min(shown, len(g.Policies))] {
+		names = append(names, p.Name)
+	}
+	if more := len(g.Policies) - shown; more > 0 {
+		names = append(names, fmt.Sprintf("and %d more", more))
+	}
+	return "policies " + strings.Join(names, ", ")
+}
+
+// Grant unites the groups of the policies that select a pod of the given kind.
+// Kinds that cannot have groups get none, and no fault.
+func (r Rules) Grant(selected []*Policy, kind Kind) Grant {
+	grant := Grant{Policies: selected}
+	if !kind.TakesGroups() {
+		return grant
+	}
+	for _, p := range selected {
+		groups, fault := p.Resolve(r.Directory)
+		if fault == nil {
+			fault = r.permit(p, groups)
+		}
+		if grant.Fault == nil {
+			grant.Fault = fault
+		}
+		grant.Groups = union(grant.Groups, groups)
+	}
+	if grant.Fault == nil {
+		grant.Fault = r.count(grant, kind)
+	}
+	return grant
+}
+
+// Resolve returns the IDs of the policy's groups. Beside a fault, it returns those that it has.
+func (p *Policy) Resolve(directory Directory) (api.GroupSet, *v1alpha1.Fault) {
+	if len(p.Names)+len(p.malformed) == 0 {
+		return p.IDs, nil
+	}
+	ids := slices.DeleteFunc(slices.Clone(p.IDs), func(id string) bool { return !IsGroupID(id) })
+	var first *v1alpha1.Fault
+	if len(p.malformed) > 0 {
+		first = faultf(api.UnknownGroup, "policy %s: %s", p.Name, notAnID(p.malformed[0]))
+	}
+	for _, name := range p.Names {
+		id, fault := p.lookUp(name, directory)
+		if fault == nil {
+			ids = append(ids, id)
+		} else if first == nil {
+			first = fault
+		}
+	}
+	return api.NewGroupSet(ids...), first
+}
+
+func (p *Policy) lookUp(name string, directory Directory) (string, *v1alpha1.Fault) {
+	if directory == nil {
+		return "", faultf(api.UnknownGroup, "policy %s gives group %q by name, and %s works only where Berth allocates branch ENIs; "+
+			"put the group's ID in spec.securityGroups.groupIds", p.Name, name, api.GroupNamesAnnotation)
+	}
+	if !directory.Known() {
+		return "", faultf(api.EC2Unavailable, "policy %s gives group %q by name, and Berth has not listed the VPC's groups yet; "+
+			"try again, and if this lasts check that Berth may call ec2:DescribeSecurityGroups", p.Name, name)
+	}
+	id, found := directory.IDOf(name)
+	if !found {
+		return "", faultf(api.UnknownGroup, "policy %s names group %q, and no security group in the VPC has that name; "+
+			"create the group or correct the policy's annotation %s", p.Name, name, api.GroupNamesAnnotation)
+	}
+	return id, nil
+}
+
+// permit holds a policy's groups against its namespace's list, which may have IDs and names.
+func (r Rules) permit(p *Policy, groups api.GroupSet) *v1alpha1.Fault {
+	list, limited := r.NamespaceAnnotations[api.AllowedGroupsAnnotation]
+	if !limited {
+		return nil
+	}
+	allowed := splitList(list)
+	if r.Directory != nil {
+		for _, name := range slices.Clone(allowed) {
+			if id, found := r.Directory.IDOf(name); found {
+				allowed = append(allowed, id)
+			}
+		}
+	}
+	outside := slices.DeleteFunc(slices.Clone(groups), func(id string) bool { return slices.Contains(allowed, id) })
+	if len(outside) == 0 {
+		return nil
+	}
+	return faultf(GroupNotAllowed, "policy %s names %s, which namespace %s may not use; change the policy, "+
+		"or have an administrator add to the namespace's annotation %s (now %q)",
+		p.Name, outside, p.Namespace, api.AllowedGroupsAnnotation, list)
+}
+
+func (r Rules) count(g Grant, kind Kind) *v1alpha1.Fault {
+	switch n := len(g.Groups); {
+	case kind == Fargate && n > MaxFargateGroups:
+		return faultf(api.TooManyGroups, "%d security groups come from %s, and Fargate takes %d; name fewer groups or narrow the selectors",
+			n, g.Source(), MaxFargateGroups)
+	case n > r.MaxGroups:
+		return faultf(api.TooManyGroups, "%d security groups come from %s, and max-groups is %d; name fewer groups, narrow the selectors, "+
+			"or raise the account's quota and then max-groups in ConfigMap %s/%s", n, g.Source(), r.MaxGroups, api.Namespace, api.Name)
+	}
+	return nil
+}
+
+func union(a, b api.GroupSet) api.GroupSet {
+	if len(a) == 0 || a.Equal(b) {
+		return b
+	}
+	return api.NewGroupSet(slices.Concat(a, b)...)
+}
+
+func faultf(reason api.Reason, format string, args ...any) *v1alpha1.Fault {
+	return &v1alpha1.Fault{Reason: reason, Message: fmt.Sprintf(format, args...)}
+}

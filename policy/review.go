@@ -1,0 +1,36 @@
+package policy
+
+import (
+	"fmt"
+	"slices"
+)
+
+// Review is the judgement of a policy that someone is about to store.
+type Review struct {
+	// Refusals are the reasons not to store it.
+	Refusals []string
+	// Warnings are about what is probably a mistake, or may be put right later.
+	Warnings []string
+}
+
+// Review judges a policy by itself, before it selects any pod.
+func (r Rules) Review(p *Policy) Review {
+	review := Review{Refusals: slices.Clone(p.Problems)}
+	groups, unresolved := p.Resolve(r.Directory)
+	if fault := r.permit(p, groups); fault != nil {
+		review.Refusals = append(review.Refusals, fault.Message)
+	}
+	if len(p.Problems) > 0 {
+		return review
+	}
+	if p.Inert != "" {
+		review.Warnings = append(review.Warnings, fmt.Sprintf("policy %s can match no pod: %s", p.Name, p.Inert))
+	}
+	if unresolved != nil {
+		review.Warnings = append(review.Warnings, "its pods will be refused: "+unresolved.Message)
+	}
+	if fault := r.count(Grant{Policies: []*Policy{p}, Groups: groups}, Linux); fault != nil {
+		review.Warnings = append(review.Warnings, "its pods will be refused: "+fault.Message)
+	}
+	return review
+}
