@@ -1,0 +1,58 @@
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: berth
+webhooks:
+  # Adds the request, the finalizer and the stamp. It may fail open, because checked.yaml and
+  # validating.yaml stop the pods that must not pass unseen.
+  - name: pod.berth.dev
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service: {namespace: berth-system, name: berth, port: 443, path: /mutate-v1-pod}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [berth-system]}
+    failurePolicy: Ignore
+    # A later webhook may put a sidecar in front, or change the labels.
+    reinvocationPolicy: IfNeeded
+    sideEffects: NoneOnDryRun
+    timeoutSeconds: 8
+
+  # A Binding's annotations land on its pod. This entry comes before the next because, once that has
+  # run, a forged annotation looks like one of Berth's.
+  - name: annotated-binding.berth.dev
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service: {namespace: berth-system, name: berth, port: 443, path: /mutate-v1-binding}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods/binding, bindings], scope: Namespaced}
+    matchConditions:
+      - name: has-protected-annotation
+        expression: >-
+          has(object.metadata.annotations) &&
+          ['vpc.amazonaws.com/pod-eni', 'vpc.amazonaws.com/PrivateIPv4Address', 'fargate.amazonaws.com/pod-sg',
+          'berth.dev/groups', 'berth.dev/hold'].exists(key, key in object.metadata.annotations)
+      - name: not-berth
+        expression: request.userInfo.username != 'system:serviceaccount:berth-system:berth'
+    failurePolicy: Fail
+    reinvocationPolicy: Never
+    sideEffects: NoneOnDryRun
+    timeoutSeconds: 5
+
+  # Puts the address on the Binding. A pod bound without it is served by a worker.
+  - name: binding.berth.dev
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service: {namespace: berth-system, name: berth, port: 443, path: /mutate-v1-binding}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods/binding, bindings], scope: Namespaced}
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [berth-system]}
+    failurePolicy: Ignore
+    # A second call would take the first one's annotation for a forgery.
+    reinvocationPolicy: Never
+    sideEffects: NoneOnDryRun
+    timeoutSeconds: 8

@@ -1,0 +1,100 @@
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: berth
+# The components patch the first three entries by position.
+webhooks:
+  # Only writes that touch a protected annotation match, so ordinary updates never depend on Berth.
+  # Allocators are exempt here, not just in the handler, so that they can work while Berth is away.
+  - name: pod-annotations.berth.dev
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service: {namespace: berth-system, name: berth, port: 443, path: /validate-v1-pod}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods, pods/status], scope: Namespaced}
+    matchConditions:
+      - name: changes-protected-annotation
+        expression: >-
+          ['vpc.amazonaws.com/pod-eni', 'vpc.amazonaws.com/PrivateIPv4Address', 'fargate.amazonaws.com/pod-sg',
+          'berth.dev/groups', 'berth.dev/hold'].exists(key,
+          object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key])
+      - name: not-berth
+        expression: request.userInfo.username != 'system:serviceaccount:berth-system:berth'
+    failurePolicy: Fail
+    sideEffects: None
+    timeoutSeconds: 5
+
+  # Judges the final pod. It fails closed, so setting the label by hand gains nothing.
+  - name: pod.berth.dev
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service: {namespace: berth-system, name: berth, port: 443, path: /validate-v1-pod}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
+    matchConditions:
+      - name: checked-or-has-protected-annotation
+        expression: >-
+          has(object.metadata.annotations) &&
+          ['vpc.amazonaws.com/pod-eni', 'vpc.amazonaws.com/PrivateIPv4Address', 'fargate.amazonaws.com/pod-sg',
+          'berth.dev/groups', 'berth.dev/hold'].exists(key, key in object.metadata.annotations) ||
+          object.metadata.?labels[?'berth.dev/checked'].hasValue() &&
+          !(request.namespace in ['kube-system', 'berth-system']) &&
+          !object.spec.?hostNetwork.orValue(false) &&
+          !object.metadata.?annotations[?'kubernetes.io/config.mirror'].hasValue()
+    failurePolicy: Fail
+    sideEffects: NoneOnDryRun
+    timeoutSeconds: 5
+
+  # A Windows pod's request for an IP cannot be added after its creation. This entry takes the Windows
+  # pods that the one above does not. The API server has merged the RuntimeClass into nodeSelector by now.
+  - name: windows-pod.berth.dev
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service: {namespace: berth-system, name: berth, port: 443, path: /validate-v1-pod}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, berth-system]}
+    objectSelector:
+      matchExpressions:
+        - {key: berth.dev/checked, operator: DoesNotExist}
+    matchConditions:
+      - name: windows-with-own-address
+        expression: >-
+          (has(object.spec.os) ? object.spec.os.name == 'windows' :
+          ['kubernetes.io/os', 'beta.kubernetes.io/os'].exists(key, object.spec.?nodeSelector[?key].orValue('') == 'windows') ||
+          object.spec.?affinity.?nodeAffinity.?requiredDuringSchedulingIgnoredDuringExecution.?nodeSelectorTerms.orValue([{}]).all(term,
+          has(term.matchExpressions) && term.matchExpressions.exists(e,
+          e.key in ['kubernetes.io/os', 'beta.kubernetes.io/os'] && e.operator == 'In' && e.values.all(os, os == 'windows')))) &&
+          !object.spec.?hostNetwork.orValue(false) &&
+          !['kubernetes.io/config.mirror', 'vpc.amazonaws.com/pod-eni', 'vpc.amazonaws.com/PrivateIPv4Address',
+          'fargate.amazonaws.com/pod-sg', 'berth.dev/groups', 'berth.dev/hold'].exists(key, object.metadata.?annotations[?key].hasValue())
+    failurePolicy: Fail
+    sideEffects: NoneOnDryRun
+    timeoutSeconds: 5
+
+  # The CNI runs on every node, with the right to write them all. No other writer reaches Berth.
+  - name: node.berth.dev
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service: {namespace: berth-system, name: berth, port: 443, path: /validate-v1-node}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes, nodes/status], scope: Cluster}
+    matchConditions:
+      - name: aws-node
+        expression: request.userInfo.username == 'system:serviceaccount:kube-system:aws-node'
+    failurePolicy: Ignore
+    sideEffects: None
+    timeoutSeconds: 5
+
+  # A policy stored unchecked does no harm: its groups are checked again for each pod.
+  - name: securitygrouppolicy.berth.dev
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service: {namespace: berth-system, name: berth, port: 443, path: /validate-securitygrouppolicy}
+    rules:
+      - {apiGroups: [vpcresources.k8s.aws], apiVersions: [v1beta1], operations: [CREATE, UPDATE], resources: [securitygrouppolicies], scope: Namespaced}
+    failurePolicy: Ignore
+    sideEffects: NoneOnDryRun
+    timeoutSeconds: 5
