@@ -40,8 +40,9 @@ demo: build ## Watch Berth serve pods on a real control plane, with EC2 simulate
 sandbox: build ## Keep such a cluster running until Ctrl-C (SANDBOXFLAGS="--zones 3")
 	@exec bin/berth-sandbox up --dir "$(SANDBOX_DIR)" $(SANDBOXFLAGS)
 
+# No cached results: Go cannot see that a test which builds berth depends on its source.
 test: ## Run unit and end-to-end tests, with the race detector if CI=true (PACKAGES=./policy TESTFLAGS=-v)
-	$(call slowly,Testing $(PACKAGES),go test $(RACE) -vet=off -timeout 15m $(TESTFLAGS) $(PACKAGES))
+	$(call slowly,Testing $(PACKAGES),go test $(RACE) -vet=off -count=1 -timeout 15m $(TESTFLAGS) $(PACKAGES))
 
 generate: $(CONTROLLER_GEN) ## Regenerate deep copies, CRDs and RBAC from the Go source
 	@rm -rf bin/crds

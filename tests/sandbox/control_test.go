@@ -22,7 +22,7 @@ func TestControlRefusesBadRequests(t *testing.T) {
 		{"POST /replicas", `{}`, 400, `"running" is required`},
 		{"POST /replicas", `{"running": "2"}`, 400, `"running" cannot be string`},
 		{"POST /replicas", `{"running": -1}`, 400, "from 0 to 16"},
-		{"POST /replicas", `{"runing": 1}`, 400, `unknown field "runing"`},
+		{"POST /replicas", `{"count": 1}`, 400, `unknown field "count"`},
 		{"POST /replicas", `{"running": 0} {}`, 400, "nothing after it"},
 		{"POST /replicas", `{"running": 0` + strings.Repeat(" ", maxBody) + `}`, 400, "over the limit"},
 		{"POST /replicas", "\ufeff{\"running\": 0}\r\n", 200, ""},

@@ -33,7 +33,7 @@ func (s *Sandbox) startEC2() (nodes []launched, err error) {
 		}
 		node, err := s.launch(n)
 		if err != nil {
-			return nil, err
+			return nil, fmt.Errorf("%w\nUse a real --instance-type, such as m5.large, and a --subnet-prefix that leaves room for the nodes", err)
 		}
 		nodes = append(nodes, node)
 	}

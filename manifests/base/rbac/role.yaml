@@ -16,11 +16,30 @@ rules:
   - list
   - watch
 - apiGroups:
+  - berth.dev
+  resources:
+  - noderecords
+  - slots
+  verbs:
+  - create
+  - delete
+  - get
+  - list
+  - update
+  - watch
+- apiGroups:
   - node.k8s.io
   resources:
   - runtimeclasses
   verbs:
   - get
+  - list
+  - watch
+- apiGroups:
+  - vpcresources.k8s.aws
+  resources:
+  - securitygrouppolicies
+  verbs:
   - list
   - watch
 ---
