@@ -159,6 +159,10 @@ spec:
                     description: Foreign is set on a trunk that Berth did not make,
                       and so never deletes.
                     type: boolean
+                  leaving:
+                    description: Leaving is stored before the trunk is detached. From
+                      then on it is removed, whatever else changes.
+                    type: boolean
                   subnet:
                     type: string
                   taken:
