@@ -1,0 +1,43 @@
+package webhooks
+
+import (
+	"context"
+	"reflect"
+	"strings"
+
+	"berth.dev/berth/api"
+	"berth.dev/berth/api/vpcresources/v1beta1"
+)
+
+// maxFindings keeps the answer to a policy with thousands of bad groups readable.
+const maxFindings = 10
+
+func (h *handlers) validatePolicy(ctx context.Context, req *request[v1beta1.SecurityGroupPolicy]) (verdict, error) {
+	source := req.Object
+	source.Namespace = req.Namespace
+	review, err := h.Policies.Review(ctx, source)
+	if err != nil {
+		return verdict{}, err
+	}
+	var v verdict
+	switch refusal := strings.Join(first(review.Refusals), ". "); {
+	case refusal == "":
+	case req.OldObject != nil && sameMeaning(req.OldObject, source):
+		// A bad policy that is already stored must still take a label, or lose a finalizer.
+		v.warnings = first(review.Refusals)
+	case h.Policies.Enforces(req.Namespace):
+		v.denial = refusal
+	default:
+		v = h.tolerate(source, refusal, req.DryRun)
+	}
+	v.warnings = append(v.warnings, first(review.Warnings)...)
+	return v, nil
+}
+
+func first(findings []string) []string { return findings[:min(len(findings), maxFindings)] }
+
+func sameMeaning(a, b *v1beta1.SecurityGroupPolicy) bool {
+	return reflect.DeepEqual(a.Spec, b.Spec) &&
+		a.Annotations[api.GroupNamesAnnotation] == b.Annotations[api.GroupNamesAnnotation] &&
+		a.Annotations[api.WarmPerNodeAnnotation] == b.Annotations[api.WarmPerNodeAnnotation]
+}

@@ -1,0 +1,60 @@
+// Package webhooks answers the API server's admission reviews. Each handler
+// decodes the fields that it uses, asks the policies and the allocator, and
+// replies with an explicit patch, which leaves every other field untouched.
+//
+// A handler that cannot find out the answer fails the call with HTTP 503, so
+// that the API server does what manifests/base/admission says for an outage.
+package webhooks
+
+import (
+	"context"
+	"net/http"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/tools/record"
+
+	"berth.dev/berth/allocator"
+	"berth.dev/berth/api"
+	"berth.dev/berth/internal/cluster"
+	"berth.dev/berth/internal/policies"
+)
+
+// Server is where the handlers are mounted.
+type Server interface {
+	Register(path string, handler http.Handler)
+}
+
+// Allocator holds addresses for pods. *allocator.Allocator documents the methods.
+type Allocator interface {
+	Allocates(api.Resource) bool
+	Hold(context.Context, allocator.Request) allocator.Answer
+	Seal(ctx context.Context, pod *corev1.Pod, resource api.Resource, groups api.GroupSet, dryRun bool) error
+}
+
+// Options are what the handlers need. All but Allocator are required.
+type Options struct {
+	View     *cluster.View
+	Policies *policies.Store
+	// Allocator is nil in guard mode.
+	Allocator Allocator
+	Events    record.EventRecorder
+	// Ready fails until the caches are full, since an empty cache would answer "no policy".
+	// It is called for every review. Keep it true while the replica drains.
+	Ready func() error
+}
+
+type handlers struct{ Options }
+
+// Register mounts every webhook.
+func Register(server Server, o Options) {
+	h := &handlers{o}
+	mount(server, "mutate-v1-pod", "Pod", o.Ready, h.mutatePod)
+	mount(server, "mutate-v1-binding", "Binding", o.Ready, h.mutateBinding)
+	mount(server, "validate-v1-pod", "Pod", o.Ready, h.validatePod)
+	mount(server, "validate-v1-node", "Node", o.Ready, validateNode)
+	mount(server, "validate-securitygrouppolicy", "SecurityGroupPolicy", o.Ready, h.validatePolicy)
+}
+
+func (h *handlers) allocates(resource api.Resource) bool {
+	return resource != "" && h.Allocator != nil && h.Allocator.Allocates(resource)
+}
