@@ -75,8 +75,12 @@ type Trunk struct {
 	Subnet  string `json:"subnet,omitempty"`
 	// Attachment is EC2's name for the trunk's attachment to the instance.
 	Attachment string `json:"attachment,omitempty"`
+	// Leaving is stored before the trunk is detached. From then on it is removed, whatever else changes.
+	Leaving bool `json:"leaving,omitempty"`
 	// Foreign is set on a trunk that Berth did not make, and so never deletes.
 	Foreign bool `json:"foreign,omitempty"`
+	// Unsurveyed is set on a trunk that was found in place, until its branches have been looked over.
+	Unsurveyed bool `json:"unsurveyed,omitempty"`
 	// Taken lists VLANs that carry branches which have no Slot.
 	Taken []int32 `json:"taken,omitempty"`
 }

@@ -113,6 +113,8 @@ type Branch struct {
 	Attempts int32 `json:"attempts,omitempty"`
 	// Creating is the attempt number of a create call whose outcome is not known yet.
 	Creating int32 `json:"creating,omitempty"`
+	// Created is when EC2 confirmed the ENI.
+	Created metav1.Time `json:"created,omitempty,omitzero"`
 	// Permitted is set once the ENI has its INSTANCE-ATTACH permission.
 	Permitted bool `json:"permitted,omitempty"`
 	// Reused is set once the ENI has been taken off a trunk.
@@ -139,7 +141,7 @@ type Position struct {
 type Association struct {
 	Position `json:",inline"`
 
-	// Attempt goes into the client token of the associate call.
+	// Attempt goes into the client token of the associate call. It is zero for an association that Berth found in place.
 	Attempt int32 `json:"attempt,omitempty"`
 	// ID is EC2's name for the association.
 	ID string `json:"id,omitempty"`

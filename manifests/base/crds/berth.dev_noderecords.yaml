@@ -172,6 +172,10 @@ spec:
                       format: int32
                       type: integer
                     type: array
+                  unsurveyed:
+                    description: Unsurveyed is set on a trunk that was found in place,
+                      until its branches have been looked over.
+                    type: boolean
                 type: object
             type: object
         required:

@@ -118,7 +118,8 @@ spec:
                     properties:
                       attempt:
                         description: Attempt goes into the client token of the associate
-                          call.
+                          call. It is zero for an association that Berth found in
+                          place.
                         format: int32
                         type: integer
                       id:
@@ -145,6 +146,10 @@ spec:
                       used.
                     format: int32
                     type: integer
+                  created:
+                    description: Created is when EC2 confirmed the ENI.
+                    format: date-time
+                    type: string
                   creating:
                     description: Creating is the attempt number of a create call whose
                       outcome is not known yet.

@@ -72,12 +72,29 @@ rules:
   - update
   - watch
 - apiGroups:
+  - crd.k8s.amazonaws.com
+  resources:
+  - eniconfigs
+  verbs:
+  - list
+  - watch
+- apiGroups:
   - node.k8s.io
   resources:
   - runtimeclasses
   verbs:
   - get
   - list
+  - watch
+- apiGroups:
+  - vpcresources.k8s.aws
+  resources:
+  - cninodes
+  verbs:
+  - create
+  - delete
+  - list
+  - patch
   - watch
 - apiGroups:
   - vpcresources.k8s.aws

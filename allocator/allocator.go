@@ -1,0 +1,129 @@
+// Package allocator holds addresses for pods and takes them back.
+//
+// Every replica holds: that is one compare-and-swap on a Slot. The leader alone
+// runs the workers, which release, cool, advertise capacity and, through a
+// Provider for each resource, write to EC2. Workers that call EC2 are apart
+// from those that do not, so a pod's deletion never waits behind one.
+package allocator
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/record"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/healthz"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"berth.dev/berth/allocator/ec2"
+	"berth.dev/berth/allocator/internal/expect"
+	"berth.dev/berth/allocator/internal/ledger"
+	"berth.dev/berth/allocator/internal/work"
+	"berth.dev/berth/api"
+	"berth.dev/berth/internal/cluster"
+	"berth.dev/berth/internal/policies"
+	"berth.dev/berth/internal/settings"
+)
+
+// Options configure an Allocator. All are required.
+type Options struct {
+	// Providers are the ones to run.
+	Providers Registry
+	View      *cluster.View
+	Settings  *settings.Store
+	Policies  *policies.Store
+	EC2       *ec2.Client
+	Directory *ec2.Directory
+	Events    record.EventRecorder
+	// Leading reports whether this replica still holds the lease.
+	Leading func() bool
+	// Workers is the size of each worker pool.
+	Workers int
+	// SweepInterval is how often the ledger is compared with EC2.
+	SweepInterval time.Duration
+}
+
+// Allocator holds and releases addresses. It is safe for concurrent use.
+type Allocator struct {
+	Shared
+
+	providers map[api.Resource]*running
+
+	waiting     *semaphore.Weighted
+	changes     signals
+	unconfirmed inFlight
+
+	pods       work.Pool[podJob]
+	cooling    work.Pool[string]
+	capacities work.Pool[string]
+	podWrites  expect.Store[types.UID]
+	nodeWrites expect.Store[types.UID]
+}
+
+// Shared is what the allocator and its providers both work with.
+type Shared struct {
+	Options
+
+	Client  client.Client
+	Slots   *ledger.Slots
+	Records *ledger.Records
+	Supply  *Supply
+}
+
+// New sets an Allocator up. It starts and stops with the manager.
+func New(ctx context.Context, mgr manager.Manager, opts Options) (*Allocator, error) {
+	if opts.Workers < 1 || opts.SweepInterval <= 0 {
+		return nil, errors.New("the number of workers and the sweep interval must both be positive")
+	}
+	a := &Allocator{
+		Shared:  Shared{Options: opts, Client: mgr.GetClient(), Supply: newSupply(opts.Directory)},
+		waiting: semaphore.NewWeighted(maxWaiting),
+	}
+	a.pods = work.Pool[podJob]{Name: "pods", Workers: opts.Workers, Leading: opts.Leading, Handle: a.tendPod}
+	a.cooling = work.Pool[string]{Name: "cooling", Workers: opts.Workers, Leading: opts.Leading, Handle: a.tendIdle}
+	a.capacities = work.Pool[string]{Name: "capacity", Workers: opts.Workers, Leading: opts.Leading, Handle: a.advertise}
+
+	var err error
+	if a.Slots, err = ledger.NewSlots(ctx, mgr, a.slotChanged); err != nil {
+		return nil, err
+	}
+	if a.Records, err = ledger.NewRecords(ctx, mgr, a.recordChanged); err != nil {
+		return nil, err
+	}
+	if a.providers, err = opts.Providers.start(ctx, mgr, a.Shared); err != nil {
+		return nil, err
+	}
+	a.watch()
+	return a, errors.Join(mgr.Add(leader{a}), mgr.Add(replica{a}))
+}
+
+// Allocates reports whether Berth runs a provider for the resource. A nil Allocator runs none.
+func (a *Allocator) Allocates(resource api.Resource) bool {
+	return a != nil && a.providers[resource] != nil
+}
+
+// Ready reports whether the caches that admission reads have synced. It does not depend on EC2.
+func (a *Allocator) Ready(*http.Request) error {
+	if !a.Slots.Synced() || !a.Records.Synced() {
+		return errors.New("the ledger has not synced")
+	}
+	for _, p := range a.providers {
+		if !p.Synced() {
+			return errors.New("the caches of the " + p.name + " provider have not synced")
+		}
+	}
+	return nil
+}
+
+// Health returns a check for each provider, by its name.
+func (a *Allocator) Health() map[string]healthz.Checker {
+	checks := map[string]healthz.Checker{}
+	for _, p := range a.providers {
+		checks[p.name] = func(*http.Request) error { return p.Health() }
+	}
+	return checks
+}

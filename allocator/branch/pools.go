@@ -1,0 +1,234 @@
+package branch
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"berth.dev/berth/allocator"
+	"berth.dev/berth/allocator/internal/ledger"
+	"berth.dev/berth/allocator/internal/pool"
+	"berth.dev/berth/api"
+	"berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/policies"
+)
+
+const (
+	// poolDelay gathers a burst of changes into one pass, and poolInterval notices timeouts.
+	poolDelay    = 100 * time.Millisecond
+	poolInterval = 2 * time.Second
+	// maxRefills bounds the spares that are on order at once.
+	maxRefills = 50
+)
+
+func (p *provider) queuePools() { p.Jobs.AddAfter(allocator.Job{Kind: allocator.PoolJob}, poolDelay) }
+
+// syncPools is one pass over all spares, as max-idle is shared by all pools.
+func (p *provider) syncPools(ctx context.Context) error {
+	var errs []error
+	nodes, short := map[string]*v1alpha1.NodeRecord{}, map[string]bool{}
+	for _, record := range p.Records.Of(api.PodENI) {
+		if !record.Status.Ready {
+			continue
+		}
+		nodes[record.Name] = record
+		if record.Status.Fault != nil && !short[record.Status.Subnet] {
+			short[record.Status.Subnet] = true
+			errs = append(errs, p.probe(ctx, record))
+		}
+	}
+
+	c := p.census(nodes, short, time.Now())
+	plan := pool.Next(c.State)
+	swap := func(name string, change func(*v1alpha1.Slot)) {
+		_, err := p.Slots.Swap(ctx, c.slots[name], change)
+		errs = append(errs, err)
+	}
+	for _, name := range append(plan.Retire, c.unwanted...) {
+		swap(name, ledger.Retire)
+	}
+	for name, key := range plan.Move {
+		swap(name, func(s *v1alpha1.Slot) { moveTo(s, key.Instance, nodes[key.Instance].Spec.Node) })
+	}
+	for _, key := range plan.Create {
+		status := v1alpha1.SlotStatus{Phase: v1alpha1.Provisioning, Instance: key.Instance}
+		if key.Instance != "" {
+			status.Node = nodes[key.Instance].Spec.Node
+		}
+		spec := v1alpha1.SlotSpec{Resource: api.PodENI, Subnet: key.Subnet, Groups: api.ParseGroupSet(key.Groups)}
+		errs = append(errs, p.Slots.Create(ctx, ledger.NewSlot(spec, status)))
+	}
+	return errors.Join(errs...)
+}
+
+// census is the pools as the ledger has them.
+type census struct {
+	pool.State
+
+	slots map[string]*v1alpha1.Slot
+	// unwanted spares have a group that nothing names any more, and would block its deletion.
+	unwanted []string
+}
+
+func (p *provider) census(nodes map[string]*v1alpha1.NodeRecord, short map[string]bool, now time.Time) census {
+	config, sets := p.Settings.Get(), p.Policies.Sets()
+	c := census{slots: map[string]*v1alpha1.Slot{}, State: pool.State{
+		Budget: config.MaxIdle, MaxCreate: maxRefills, Expiry: now.Add(-config.IdleTimeout),
+		Vacant: map[string]int{}, Headroom: map[string]int{},
+	}}
+	named := namedBy(sets, nodes)
+	room := map[string]int{}
+	for id, node := range nodes {
+		room[id] = int(node.Status.Limit) - len(node.Status.Trunk.Taken)
+	}
+	onNode, ordered, leaving := map[string]int{}, map[string]int{}, map[string]int{}
+	paused := maps.Clone(short)
+
+	for _, slot := range p.Slots.All() {
+		s, subnet := &slot.Status, slot.Spec.Subnet
+		if slot.Spec.Resource != api.PodENI {
+			continue
+		}
+		p.noteUse(slot, now)
+		switch {
+		case s.Phase == v1alpha1.Retiring:
+			if s.Interface != "" {
+				leaving[subnet]++
+			}
+		case !ledger.Spare(slot):
+			room[s.Instance]--
+		case s.Booking != "":
+			room[s.Instance]--
+			c.Budget--
+		case short[subnet] && s.Interface == "":
+			// the probe
+		case !named(slot.Spec.Groups, s.Instance):
+			c.slots[slot.Name], c.unwanted = slot, append(c.unwanted, slot.Name)
+		default:
+			c.slots[slot.Name], c.Spares = slot, append(c.Spares, pool.Spare{Name: slot.Name, Pool: keyOf(slot), Stage: stageOf(slot), Since: s.IdleSince.Time})
+			onNode[s.Instance]++
+		}
+		if s.Phase == v1alpha1.Provisioning && s.Interface == "" {
+			ordered[subnet]++
+			c.MaxCreate--
+			// One order that keeps failing is enough to learn when the cause is gone.
+			paused[subnet] = paused[subnet] || (allocator.Lasting(s.Fault) && s.Fault.Reason != api.UnknownGroup && s.Fault.Reason != api.TooManyGroups)
+		}
+	}
+
+	c.Budget = max(c.Budget, 0)
+	stillIdle := 0
+	for _, n := range leaving {
+		stillIdle += n
+	}
+	c.MaxCreate = min(c.MaxCreate, c.Budget-len(c.Spares)-len(c.unwanted)-stillIdle)
+	for id, node := range nodes {
+		c.Vacant[id] = room[id] - onNode[id]
+		if subnet := node.Status.Subnet; !hasKey(c.Headroom, subnet) {
+			c.Headroom[subnet] = p.headroom(subnet, ordered[subnet], leaving[subnet], paused[subnet])
+		}
+	}
+	c.Targets = pool.Targets(p.wants(sets, nodes, named, c.Expiry), room, c.Budget)
+	return c
+}
+
+func hasKey(m map[string]int, key string) bool {
+	_, ok := m[key]
+	return ok
+}
+
+// headroom keeps refills well clear of the mark at which spares are given back, so that the two do not take turns.
+func (p *provider) headroom(subnet string, ordered, leaving int, paused bool) int {
+	free, low := p.Supply.Free(subnet), p.Supply.LowWater(subnet)
+	if _, listed := p.Directory.Subnet(subnet); !listed {
+		return 0
+	}
+	if free < 2*low {
+		p.Directory.Refresh()
+	}
+	if paused || free < low {
+		return min(free+leaving-low, 0)
+	}
+	return max(free-ordered-2*low, 0)
+}
+
+// noteUse remembers when each node last ran each group set. A new leader learns it from the Slots.
+func (p *provider) noteUse(slot *v1alpha1.Slot, now time.Time) {
+	s := &slot.Status
+	switch {
+	case s.Phase == v1alpha1.Held && onTrunk(slot):
+		p.lastRan[keyOf(slot)] = now
+	case s.Phase != v1alpha1.Held && !s.CoolUntil.IsZero() && onTrunk(slot) && s.Branch.Association.Since.Before(&s.CoolUntil):
+		if key := keyOf(slot); s.IdleSince.After(p.lastRan[key]) {
+			p.lastRan[key] = s.IdleSince.Time
+		}
+	}
+}
+
+// wants returns the size that the settings and policies ask for each pool.
+func (p *provider) wants(sets []policies.Set, nodes map[string]*v1alpha1.NodeRecord, named func(api.GroupSet, string) bool, expiry time.Time) map[pool.Key]int {
+	config, wants := p.Settings.Get(), map[pool.Key]int{}
+	maps.DeleteFunc(p.lastRan, func(key pool.Key, at time.Time) bool {
+		node := nodes[key.Instance]
+		return at.Before(expiry) || node == nil || node.Status.Subnet != key.Subnet
+	})
+	for key := range p.lastRan {
+		if config.WarmPerNode > 0 && named(api.ParseGroupSet(key.Groups), key.Instance) {
+			wants[key] = config.WarmPerNode
+		}
+	}
+	subnets := map[string]bool{}
+	for _, node := range nodes {
+		subnets[node.Status.Subnet] = true
+	}
+	for _, set := range sets {
+		if len(set.Groups) > config.MaxGroups || slices.ContainsFunc(set.Groups, func(id string) bool { return !p.Directory.Exists(id) }) {
+			continue
+		}
+		groups := set.Groups.String()
+		for subnet := range subnets {
+			wants[pool.Key{Subnet: subnet, Groups: groups}] = config.WarmPerSubnet
+		}
+		for id, node := range nodes {
+			if set.WarmPerNode == 0 {
+				break
+			}
+			key := pool.Key{Subnet: node.Status.Subnet, Groups: groups, Instance: id}
+			wants[key] = max(wants[key], set.WarmPerNode)
+		}
+	}
+	return wants
+}
+
+// namedBy returns a test for whether every group of a set is named by a policy or is the instance's own.
+func namedBy(sets []policies.Set, nodes map[string]*v1alpha1.NodeRecord) func(groups api.GroupSet, instance string) bool {
+	inPolicy := map[string]bool{}
+	for _, set := range sets {
+		for _, id := range set.Groups {
+			inPolicy[id] = true
+		}
+	}
+	return func(groups api.GroupSet, instance string) bool {
+		node := nodes[instance]
+		return !slices.ContainsFunc(groups, func(id string) bool {
+			return !inPolicy[id] && (node == nil || !slices.Contains(node.Status.Groups, id))
+		})
+	}
+}
+
+func keyOf(slot *v1alpha1.Slot) pool.Key {
+	return pool.Key{Subnet: slot.Spec.Subnet, Groups: slot.Spec.Groups.String(), Instance: slot.Status.Instance}
+}
+
+func stageOf(slot *v1alpha1.Slot) pool.Stage {
+	switch {
+	case slot.Status.Phase == v1alpha1.Ready:
+		return pool.Ready
+	case slot.Status.Interface != "" || slot.Status.Branch.Creating != 0:
+		return pool.Started
+	default:
+		return pool.Ordered
+	}
+}

@@ -1,0 +1,202 @@
+// Package branch provides branch ENIs: a trunk on each node that has opted in,
+// and on it an ENI for each pod, made with the pod's security groups.
+//
+// Three jobs divide the work. A node's job sets its trunk up and alone hands
+// out its positions and VLANs. A Slot's job makes the EC2 calls that bring the
+// ENI to where the Slot says it should be. The pool job decides on spares.
+package branch
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"berth.dev/berth/allocator"
+	"berth.dev/berth/allocator/ec2"
+	"berth.dev/berth/allocator/internal/ledger"
+	"berth.dev/berth/allocator/internal/pool"
+	"berth.dev/berth/api"
+	eniconfig "berth.dev/berth/api/eniconfig/v1alpha1"
+	"berth.dev/berth/api/v1alpha1"
+	cninode "berth.dev/berth/api/vpcresources/v1alpha1"
+	"berth.dev/berth/internal/cluster"
+)
+
+// Actions lists the EC2 calls that this provider makes.
+func Actions() []ec2.Action {
+	return []ec2.Action{
+		ec2.AssociateTrunk, ec2.AttachInterface, ec2.CreateInterface, ec2.CreatePermission, ec2.CreateTags, ec2.DeleteInterface,
+		ec2.DescribeAssociations, ec2.DescribeGroups, ec2.DescribeInstances, ec2.DescribeInterfaces, ec2.DescribeSubnets,
+		ec2.DetachInterface, ec2.DisassociateTrunk, ec2.ModifyInterface,
+	}
+}
+
+type provider struct {
+	allocator.Env
+
+	cniNodes   *cluster.Watched[*cninode.CNINode]
+	eniConfigs *cluster.Watched[*eniconfig.ENIConfig]
+	// surveyed maps instance IDs to when their trunk was last looked over.
+	surveyed sync.Map
+
+	// lastRan belongs to the pool job, and the doubts to the sweep.
+	lastRan                map[pool.Key]time.Time
+	instanceDoubts, doubts allocator.Doubts
+}
+
+// New is the provider's allocator.Factory.
+func New(ctx context.Context, mgr manager.Manager, env allocator.Env) (allocator.Provider, error) {
+	p := &provider{Env: env, lastRan: map[pool.Key]time.Time{}}
+	var cniErr, configErr error
+	p.cniNodes, cniErr = cluster.WatchOptional(ctx, mgr, &cninode.CNINode{}, p.cniNodeChanged)
+	p.eniConfigs, configErr = cluster.WatchOptional(ctx, mgr, &eniconfig.ENIConfig{}, p.eniConfigChanged)
+	env.Policies.OnChange(func(string) { p.queuePools() })
+	env.Settings.OnChange(p.queuePools)
+	env.Directory.OnSubnets(p.queuePools)
+	return p, errors.Join(cniErr, configErr)
+}
+
+func (*provider) Resource() api.Resource { return api.PodENI }
+
+func (p *provider) Cooldown() time.Duration { return p.Settings.Get().ENICooldown }
+
+func (p *provider) Synced() bool { return p.cniNodes.Synced() && p.eniConfigs.Synced() }
+
+func (p *provider) Health() error {
+	// The provider gets by without the list of associations, which not every account may read.
+	return p.EC2.Health(slices.DeleteFunc(Actions(), func(a ec2.Action) bool { return a == ec2.DescribeAssociations })...)
+}
+
+func (p *provider) Supports(node *corev1.Node) *v1alpha1.Fault {
+	if cluster.IsWindows(node) {
+		return allocator.Faultf(api.NodeUnsupported, "node %s runs Windows, which has no branch ENIs. Run the pod on Linux", node.Name)
+	}
+	if fault := allocator.OnEC2(node); fault != nil {
+		return fault
+	}
+	if !p.featuresOf(node).optedIn {
+		return allocator.Faultf(api.NodeNotOptedIn, "the CNI on node %s has not asked for a trunk. Set ENABLE_POD_ENI=true on the aws-node DaemonSet", node.Name)
+	}
+	return nil
+}
+
+func (*provider) Annotation(slot *v1alpha1.Slot) (string, bool) {
+	if !onTrunk(slot) {
+		return "", false
+	}
+	b := &slot.Status.Branch
+	return api.BranchENI{
+		ID: slot.Status.Interface, MAC: b.MAC, IPv4: b.IPv4, IPv6: b.IPv6, VLAN: b.Association.VLAN,
+		SubnetCIDR: b.SubnetCIDR, SubnetV6CIDR: b.SubnetV6CIDR, AssociationID: b.Association.ID,
+	}.String(), true
+}
+
+// onTrunk reports whether a Slot's ENI is associated where it is wanted.
+func onTrunk(slot *v1alpha1.Slot) bool {
+	a := &slot.Status.Branch.Association
+	return slot.Status.Interface != "" && a.ID != "" && !a.Leaving && a.Instance == slot.Status.Instance
+}
+
+func (*provider) AddressIn(annotation string) string {
+	eni, _ := api.ParseBranchENI(annotation)
+	return cmp.Or(eni.IPv4, eni.IPv6)
+}
+
+func (p *provider) Candidates(want allocator.Want) []*v1alpha1.Slot {
+	subnet := want.Spec.Subnet
+	// Taking another node's spare costs that node its fast start, so it is for when no new address can be had.
+	scarce := want.Node.Status.Fault != nil || p.Supply.Free(subnet) <= 0
+	candidates := slices.DeleteFunc(p.Slots.Unheld(subnet), func(s *v1alpha1.Slot) bool {
+		elsewhere := s.Status.Instance != "" && s.Status.Instance != want.Node.Name
+		staleTrunk := onTrunk(s) && !elsewhere && s.Status.Branch.Association.Trunk != want.Node.Status.Interface
+		return !ledger.Spare(s) || !want.Allows(s) || staleTrunk || (elsewhere && s.Status.Booking == "" && !scarce)
+	})
+	slices.SortFunc(candidates, func(a, b *v1alpha1.Slot) int {
+		return cmp.Or(
+			cmp.Compare(b.Status.Booking, a.Status.Booking),
+			cmp.Compare(distance(a, want.Node.Name), distance(b, want.Node.Name)),
+			// An association can be confirmed before it carries traffic. The oldest is the surest.
+			a.Status.Branch.Association.Since.Compare(b.Status.Branch.Association.Since.Time),
+			cmp.Compare(a.Name, b.Name),
+		)
+	})
+	return candidates
+}
+
+// distance is the number of EC2 calls that would bring a Slot's ENI onto an instance.
+func distance(slot *v1alpha1.Slot, instance string) int {
+	b := &slot.Status.Branch
+	switch {
+	case slot.Status.Interface == "":
+		return 3
+	case !b.Permitted, b.Association.VLAN != 0 && (b.Association.Instance != instance || b.Association.Leaving):
+		return 2
+	case b.Association.ID == "":
+		return 1
+	default:
+		return 0
+	}
+}
+
+func (p *provider) SlotChanged(old, cur *v1alpha1.Slot) {
+	p.queuePools()
+	// A Slot's job is woken by a new goal. Its own progress and failures leave its back-off alone.
+	if cur != nil && (old == nil || goalOf(old) != goalOf(cur)) {
+		p.Jobs.Add(allocator.Job{Kind: allocator.SlotJob, Name: cur.Name})
+	}
+}
+
+type goal struct {
+	phase    v1alpha1.Phase
+	instance string
+	vlan     int32
+}
+
+func goalOf(s *v1alpha1.Slot) goal {
+	return goal{s.Status.Phase, s.Status.Instance, s.Status.Branch.Association.VLAN}
+}
+
+func (p *provider) Urgent(job allocator.Job) bool {
+	switch job.Kind {
+	case allocator.SlotJob:
+		slot := p.Slots.Get(job.Name)
+		return slot != nil && p.awaited(slot)
+	case allocator.NodeJob, allocator.PoolJob:
+		return true // these decide, and seldom call EC2
+	default:
+		return false
+	}
+}
+
+// awaited reports whether a pod is waiting for this Slot, or for the position or address that it is giving up.
+func (p *provider) awaited(slot *v1alpha1.Slot) bool {
+	switch step := nextStep(slot); {
+	case slot.Status.Phase == v1alpha1.Held:
+		return true
+	case misplaced(slot):
+		return slices.ContainsFunc(p.Slots.On(slot.Status.Branch.Association.Instance), func(s *v1alpha1.Slot) bool {
+			return s.Status.Phase == v1alpha1.Held && s.Status.Branch.Association.VLAN == 0
+		})
+	default:
+		return step == stepDelete && p.Supply.Awaited(slot.Spec.Subnet) && !p.Supply.Covers(slot.Spec.Subnet)
+	}
+}
+
+func (p *provider) Work(ctx context.Context, job allocator.Job) (time.Duration, error) {
+	switch job.Kind {
+	case allocator.NodeJob:
+		return p.syncNode(ctx, job.Name)
+	case allocator.SlotJob:
+		return p.syncSlot(ctx, job.Name)
+	case allocator.PoolJob:
+		return poolInterval, p.syncPools(ctx)
+	default:
+		return 0, p.sweep(ec2.Background(ctx))
+	}
+}

@@ -1,0 +1,163 @@
+package branch
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"berth.dev/berth/allocator"
+	"berth.dev/berth/allocator/ec2"
+	"berth.dev/berth/allocator/internal/ledger"
+	"berth.dev/berth/allocator/internal/work"
+	"berth.dev/berth/api"
+	"berth.dev/berth/api/v1alpha1"
+)
+
+func (p *provider) create(ctx context.Context, slot *v1alpha1.Slot) error {
+	subnet, err := p.Directory.FindSubnet(ctx, slot.Spec.Subnet)
+	if err != nil {
+		return err
+	}
+	if slot.Status.Branch.Creating == 0 {
+		slot, err = p.Slots.Swap(ctx, slot, func(s *v1alpha1.Slot) {
+			s.Status.Branch.Attempts++
+			s.Status.Branch.Creating = s.Status.Branch.Attempts
+		})
+		if err != nil {
+			return err
+		}
+	}
+	eni, err := p.EC2.Create(ctx, ec2.Attempt{Owner: slot.UID, Number: slot.Status.Branch.Creating}, ec2.InterfaceSpec{
+		Subnet: subnet, Groups: slot.Spec.Groups, Description: "berth-branch-eni", Tags: p.tags(api.SlotTag, slot.Name),
+	})
+	if ec2.Refused(err) {
+		// Should an earlier try with this token have made an ENI after all, the sweep finds it by its tags.
+		_, settleErr := p.Slots.Update(ctx, slot, func(s *v1alpha1.Slot) { s.Status.Branch.Creating = 0 })
+		if errors.Is(err, ec2.ErrTokenSpent) {
+			return settleErr
+		}
+		return errors.Join(err, settleErr)
+	}
+	if err != nil {
+		return err
+	}
+
+	until, inUse := p.Rest(eni.Address())
+	if inUse {
+		until = metav1.NewMicroTime(time.Now().Add(p.Cooldown()))
+	}
+	if until.After(time.Now()) {
+		// EC2 handed back an address that is still cooling. Keeping the ENI until then keeps EC2 from offering it again.
+		return p.discard(ctx, slot, v1alpha1.SlotStatus{Phase: v1alpha1.Cooling, CoolUntil: until, Interface: eni.ID, Address: eni.Address()})
+	}
+	return p.advance(ctx, slot, func(s *v1alpha1.SlotStatus) {
+		s.Branch.Creating, s.Branch.Created = 0, metav1.Now()
+		describe(s, eni, subnet)
+	})
+}
+
+func describe(s *v1alpha1.SlotStatus, eni ec2.Interface, subnet ec2.Subnet) {
+	s.Interface, s.Address = eni.ID, eni.Address()
+	b := &s.Branch
+	b.MAC, b.IPv4, b.IPv6, b.SubnetCIDR, b.SubnetV6CIDR = eni.MAC, eni.IPv4, eni.IPv6, subnet.CIDR, subnet.V6CIDR
+}
+
+// discard makes a Slot start over, and hands the ENI that it cannot use to a
+// Slot of its own. A crash between the two leaves the ENI to the sweep; the
+// other order could leave it with two Slots.
+func (p *provider) discard(ctx context.Context, slot *v1alpha1.Slot, unusable v1alpha1.SlotStatus) error {
+	err := p.advance(ctx, slot, func(s *v1alpha1.SlotStatus) {
+		s.Interface, s.Address, s.Branch = "", "", v1alpha1.Branch{Attempts: s.Branch.Attempts}
+	})
+	if err != nil {
+		return err
+	}
+	unusable.SingleUse, unusable.Branch.Created = true, metav1.Now()
+	return p.Slots.Create(ctx, slotFor(slot.Spec, unusable))
+}
+
+// slotFor returns a Slot for an ENI that exists. It is named after the ENI, so there cannot be two.
+func slotFor(spec v1alpha1.SlotSpec, status v1alpha1.SlotStatus) *v1alpha1.Slot {
+	slot := ledger.NewSlot(spec, status)
+	slot.Name = status.Interface
+	return slot
+}
+
+func (p *provider) permit(ctx context.Context, slot *v1alpha1.Slot) error {
+	err := p.EC2.Permit(ctx, slot.Status.Interface)
+	if vanished(slot, err) {
+		return p.startOver(ctx, slot)
+	}
+	if err != nil {
+		return err
+	}
+	return p.advance(ctx, slot, func(s *v1alpha1.SlotStatus) { s.Branch.Permitted = true })
+}
+
+// vanished reports whether EC2 no longer knows an ENI that it has had time to learn of.
+func vanished(slot *v1alpha1.Slot, err error) bool {
+	return errors.Is(err, ec2.ErrNotFound) && time.Since(slot.Status.Branch.Created.Time) > lag
+}
+
+func (p *provider) startOver(ctx context.Context, slot *v1alpha1.Slot) error {
+	return p.discard(ctx, slot, v1alpha1.SlotStatus{Phase: v1alpha1.Retiring, Interface: slot.Status.Interface})
+}
+
+func (p *provider) associate(ctx context.Context, slot *v1alpha1.Slot) error {
+	association := slot.Status.Branch.Association
+	id, err := p.EC2.Associate(ctx, ec2.Attempt{Owner: slot.UID, Number: association.Attempt}, slot.Status.Interface, association.Trunk, association.VLAN)
+	if errors.Is(err, ec2.ErrVLANTaken) {
+		// It may be taken by this very ENI, if a reply was lost and EC2 has forgotten the token.
+		if found, ok, _ := p.associationOf(ctx, slot.Status.Interface); ok && found.Trunk == association.Trunk && found.VLAN == association.VLAN {
+			id, err = found.ID, nil
+		}
+	}
+	if err != nil {
+		return p.associateFailed(ctx, slot, err)
+	}
+	return p.advance(ctx, slot, func(s *v1alpha1.SlotStatus) {
+		s.Branch.Association.ID, s.Branch.Association.Since = id, metav1.NowMicro()
+	})
+}
+
+func (p *provider) associateFailed(ctx context.Context, slot *v1alpha1.Slot, err error) error {
+	association := slot.Status.Branch.Association
+	// From here on the ENI counts as reused: should it be associated after all, its next failure retires it.
+	giveUpPosition := func(s *v1alpha1.SlotStatus) { s.Branch.Association, s.Branch.Reused = v1alpha1.Association{}, true }
+	switch fault := ec2.FaultOf(err); {
+	case !ec2.Refused(err):
+		return err
+	case misplaced(slot), errors.Is(err, ec2.ErrTokenSpent):
+		return p.advance(ctx, slot, giveUpPosition)
+	case errors.Is(err, ec2.ErrVLANTaken):
+		record := p.Records.Get(association.Instance)
+		if record == nil {
+			return work.ErrRetry
+		}
+		_, err := p.Records.SetStatus(ctx, record, func(s *v1alpha1.NodeRecordStatus) {
+			s.Trunk.Taken = slices.Compact(slices.Sorted(slices.Values(append(s.Trunk.Taken, association.VLAN))))
+		})
+		if err != nil {
+			return err
+		}
+		return p.advance(ctx, slot, giveUpPosition)
+	case errors.Is(err, ec2.ErrNoRoom):
+		return allocator.Faultf(api.NodeFull, "the trunk of node %s takes no more ENIs: %v. If instance-limits lists its type, lower that figure", slot.Status.Node, err)
+	case vanished(slot, err), slot.Status.Branch.Reused && fault.Reason == api.EC2Rejected:
+		return p.startOver(ctx, slot)
+	default:
+		return err
+	}
+}
+
+// associationOf asks EC2 where a branch is. That lists the whole region, so it is for when the ledger cannot say.
+func (p *provider) associationOf(ctx context.Context, branch string) (ec2.Association, bool, error) {
+	all, err := p.EC2.Associations(ctx)
+	if i := slices.IndexFunc(all, func(a ec2.Association) bool { return a.Branch == branch }); i >= 0 {
+		return all[i], true, nil
+	}
+	return ec2.Association{}, false, err
+}

@@ -1,0 +1,75 @@
+package branch
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"berth.dev/berth/allocator/ec2"
+	"berth.dev/berth/allocator/internal/ledger"
+	"berth.dev/berth/api"
+	"berth.dev/berth/api/v1alpha1"
+)
+
+func (p *provider) disassociate(ctx context.Context, slot *v1alpha1.Slot) error {
+	// Until this swap, a pod could take the Slot as it stands. After it, none is served by this association.
+	if !slot.Status.Branch.Association.Leaving {
+		var err error
+		slot, err = p.Slots.Swap(ctx, slot, func(s *v1alpha1.Slot) {
+			b := &s.Status.Branch
+			b.Attempts++
+			b.Association.Attempt, b.Association.Leaving = b.Attempts, true
+		})
+		if err != nil {
+			return err
+		}
+	}
+	association := slot.Status.Branch.Association
+	if err := p.EC2.Disassociate(ctx, ec2.Attempt{Owner: slot.UID, Number: association.Attempt}, association.ID); err != nil {
+		return err
+	}
+	return p.advance(ctx, slot, leaveTrunk)
+}
+
+// leaveTrunk frees the position, and keeps the VLAN out of use for the rest of the cooldown.
+func leaveTrunk(s *v1alpha1.SlotStatus) {
+	if s.Branch.Association.VLAN != 0 && s.CoolUntil.After(time.Now()) {
+		s.Branch.Left = s.Branch.Association.Position
+	}
+	s.Branch.Association, s.Branch.Reused = v1alpha1.Association{}, true
+}
+
+func (p *provider) delete(ctx context.Context, slot *v1alpha1.Slot) error {
+	err := p.EC2.Delete(ctx, slot.Status.Interface)
+	if errors.Is(err, ec2.ErrInUse) {
+		return p.findAssociation(ctx, slot, err)
+	}
+	if err != nil && !vanished(slot, err) {
+		return err
+	}
+	return p.advance(ctx, slot, func(s *v1alpha1.SlotStatus) {
+		leaveTrunk(s)
+		s.Interface = ""
+	})
+}
+
+// findAssociation handles an ENI that is on a trunk under an ID which the Slot
+// does not have. If EC2 will not say, the delete is tried again for ever.
+func (p *provider) findAssociation(ctx context.Context, slot *v1alpha1.Slot, inUse error) error {
+	found, ok, _ := p.associationOf(ctx, slot.Status.Interface)
+	if ok {
+		position := v1alpha1.Position{Trunk: found.Trunk, VLAN: found.VLAN}
+		for _, record := range p.Records.Of(api.PodENI) {
+			if record.Status.Interface == found.Trunk {
+				position.Instance = record.Name
+			}
+		}
+		_, err := p.Slots.Update(ctx, slot, func(s *v1alpha1.Slot) {
+			s.Status.Branch.Association = v1alpha1.Association{Position: position, ID: found.ID}
+		})
+		if err != nil && !errors.Is(err, ledger.ErrChanged) {
+			return err
+		}
+	}
+	return inUse
+}

@@ -1,0 +1,74 @@
+package branch
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"berth.dev/berth/allocator"
+	"berth.dev/berth/allocator/internal/ledger"
+	"berth.dev/berth/api"
+	"berth.dev/berth/api/v1alpha1"
+)
+
+// subnetFull handles a waiting pod that found no address, and returns what to
+// tell it. A spare gives its address up if there is one. Otherwise every node
+// of the subnet gets the fault, so that the scheduler need not try each in turn.
+func (p *provider) subnetFull(ctx context.Context, slot *v1alpha1.Slot, fault *v1alpha1.Fault) *v1alpha1.Fault {
+	subnet := slot.Spec.Subnet
+	p.Directory.Refresh()
+	idle := slices.DeleteFunc(p.Slots.Unheld(subnet), func(s *v1alpha1.Slot) bool { return s.Spec.Resource != api.PodENI || s.Status.Interface == "" })
+	leaving := slices.ContainsFunc(idle, func(s *v1alpha1.Slot) bool { return s.Status.Phase == v1alpha1.Retiring && s.Status.Fault == nil })
+	spares := slices.DeleteFunc(idle, func(s *v1alpha1.Slot) bool { return !ledger.Spare(s) || s.Status.Booking != "" })
+	if _, retired, _ := p.Slots.Take(ctx, spares, ledger.Retire); retired != nil || leaving {
+		return allocator.Faultf(api.EC2Slow, "subnet %s is full, and a spare ENI is giving up its address", subnet)
+	}
+
+	shared := allocator.Faultf(api.SubnetFull, "subnet %s has no free address. Free some addresses in the subnet, or add nodes in another", subnet)
+	if err := p.setShortage(ctx, subnet, shared); err != nil {
+		log.FromContext(ctx).Error(err, "Cannot mark the nodes of a full subnet", "subnet", subnet)
+	}
+	return fault
+}
+
+// setShortage sets or, with nil, clears the fault of a subnet's ready nodes.
+func (p *provider) setShortage(ctx context.Context, subnet string, fault *v1alpha1.Fault) error {
+	var errs []error
+	for _, record := range p.Records.Of(api.PodENI) {
+		if s := record.Status; !s.Ready || s.Subnet != subnet || (s.Fault == nil) == (fault == nil) {
+			continue
+		}
+		_, err := p.Records.SetStatus(ctx, record, func(s *v1alpha1.NodeRecordStatus) {
+			if s.Ready {
+				s.Fault = fault
+			}
+		})
+		if node := p.View.NodeOf(record.Name); err == nil && node != nil && fault != nil {
+			p.Events.Event(node, corev1.EventTypeWarning, api.EventBranchFailed, fault.Error())
+		}
+		errs = append(errs, err)
+	}
+	return errors.Join(errs...)
+}
+
+// probe ends a subnet's shortage once a spare shows that addresses can be had,
+// and until then keeps one on order. EC2's count of free addresses is not
+// taken for proof: capacity would come and go with it.
+func (p *provider) probe(ctx context.Context, node *v1alpha1.NodeRecord) error {
+	subnet := node.Status.Subnet
+	spares := slices.DeleteFunc(p.Slots.Unheld(subnet), func(s *v1alpha1.Slot) bool {
+		return s.Spec.Resource != api.PodENI || !ledger.Spare(s) || s.Status.Booking != ""
+	})
+	switch {
+	case slices.ContainsFunc(spares, func(s *v1alpha1.Slot) bool { return s.Status.Interface != "" }):
+		return p.setShortage(ctx, subnet, nil)
+	case len(spares) > 0:
+		return nil
+	default:
+		spec := v1alpha1.SlotSpec{Resource: api.PodENI, Subnet: subnet, Groups: node.Status.Groups}
+		return p.Slots.Create(ctx, ledger.NewSlot(spec, v1alpha1.SlotStatus{Phase: v1alpha1.Provisioning}))
+	}
+}

@@ -1,0 +1,171 @@
+package allocator
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"berth.dev/berth/allocator/internal/ledger"
+	"berth.dev/berth/api"
+	"berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/cluster"
+)
+
+// claim is one pod's attempt to get a Slot on one node. Admission and the
+// worker that completes deferred pods both go through it.
+type claim struct {
+	Want
+
+	provider *running
+	slots    *ledger.Slots
+	holder   v1alpha1.Holder
+
+	// slot is what is held so far, and source where it came from.
+	slot   *v1alpha1.Slot
+	source Source
+}
+
+// newClaim returns a claim that holds nothing yet, or why the node cannot serve one.
+func (a *Allocator) newClaim(p *running, pod *corev1.Pod, nodeName string, groups api.GroupSet) (*claim, *v1alpha1.Fault) {
+	node := a.View.Node(nodeName)
+	if node == nil {
+		return nil, Faultf(api.NodeStarting, "node %q has not registered", nodeName)
+	}
+	if fault := p.Supports(node); fault != nil {
+		return nil, fault
+	}
+	id, _, _ := cluster.InstanceOf(node)
+	record := a.Records.Get(id)
+	switch {
+	case record != nil && !record.Status.Ready && record.Status.Fault != nil:
+		return nil, record.Status.Fault
+	case record == nil || !record.Status.Ready:
+		return nil, Faultf(api.NodeStarting, "node %s is being set up", nodeName)
+	}
+	// A resource without groups has none on its nodes' records.
+	if len(groups) == 0 || len(record.Status.Groups) == 0 {
+		groups = record.Status.Groups
+	}
+	return &claim{
+		Want: Want{
+			Node: record,
+			Spec: v1alpha1.SlotSpec{Resource: p.Resource(), Subnet: record.Status.Subnet, Groups: groups},
+		},
+		provider: p,
+		slots:    a.Slots,
+		holder:   v1alpha1.Holder{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID},
+	}, nil
+}
+
+// annotation returns the address, once the held Slot has one that is usable.
+func (c *claim) annotation() (string, bool) {
+	if c.slot == nil {
+		return "", false
+	}
+	return c.provider.Annotation(c.slot)
+}
+
+// suits reports whether a Slot is held for this pod, on this node, with the right groups.
+func (c *claim) suits(slot *v1alpha1.Slot) bool {
+	return slot != nil && ledger.HolderKey(slot.Status.Holder) == ledger.HolderKey(&c.holder) &&
+		slot.Status.Instance == c.Node.Name && c.matches(slot)
+}
+
+// resume picks up the best of the Slots that are already held for the pod.
+func (c *claim) resume() {
+	for _, slot := range c.slots.HeldBy(ledger.HolderKey(&c.holder)) {
+		if _, done := c.annotation(); !done && c.suits(slot) {
+			c.slot, c.source = slot, c.sourceOf(slot)
+		}
+	}
+}
+
+// renew restarts the clock of a resumed hold. The swap is what keeps expiry from taking it meanwhile.
+func (c *claim) renew(ctx context.Context) error {
+	for c.slot != nil {
+		renewed, err := c.slots.Swap(ctx, c.slot, c.hold)
+		if !errors.Is(err, ledger.ErrChanged) {
+			c.slot = renewed
+			return err
+		}
+		c.refresh()
+	}
+	return nil
+}
+
+// refresh reads the held Slot from the cache again, and drops it if it is no longer the pod's.
+func (c *claim) refresh() {
+	if c.slot = c.slots.Get(c.slot.Name); !c.suits(c.slot) {
+		c.slot = nil
+	}
+}
+
+// hold is the change that makes a Slot the pod's.
+func (c *claim) hold(slot *v1alpha1.Slot) {
+	holder := c.holder
+	holder.Since = metav1.NowMicro()
+	slot.Status.Phase, slot.Status.Holder = v1alpha1.Held, &holder
+	slot.Status.Instance, slot.Status.Node = c.Node.Name, c.Node.Spec.Node
+}
+
+// takeSpare holds the best spare, if there is one. A claim that already waits
+// for a Slot takes only a spare that ends the wait, and gives the other back.
+func (c *claim) takeSpare(ctx context.Context) error {
+	if _, done := c.annotation(); done {
+		return nil
+	}
+	candidates := c.provider.Candidates(c.Want)
+	if c.slot != nil {
+		candidates = slices.DeleteFunc(candidates, func(s *v1alpha1.Slot) bool { return c.sourceOf(s) != FromNode })
+	}
+	spare, held, err := c.slots.Take(ctx, candidates, c.hold)
+	if err != nil || held == nil {
+		return err
+	}
+	c.withdraw(ctx)
+	c.slot, c.source = held, c.sourceOf(spare)
+	return nil
+}
+
+// order writes a Slot that is already held, for the leader to fill.
+func (c *claim) order(ctx context.Context) error {
+	slot := ledger.NewSlot(c.Spec, v1alpha1.SlotStatus{})
+	c.hold(slot)
+	if err := c.slots.Create(ctx, slot); err != nil {
+		return err
+	}
+	c.slot, c.source = slot, FromEC2
+	return nil
+}
+
+// withdraw gives back a Slot that never became usable, so no answer can have
+// named it. If that fails, the Slot is left to the pod's worker or to expiry.
+func (c *claim) withdraw(ctx context.Context) {
+	for c.slot != nil {
+		if _, usable := c.annotation(); usable {
+			break
+		}
+		if err := giveBack(ctx, c.slots, c.provider, c.slot); !errors.Is(err, ledger.ErrChanged) {
+			break
+		}
+		c.refresh()
+	}
+	c.slot = nil
+}
+
+func (c *claim) sourceOf(slot *v1alpha1.Slot) Source {
+	_, usable := c.provider.Annotation(slot)
+	switch {
+	case slot.Status.Interface == "":
+		return FromEC2
+	case slot.Status.Instance != c.Node.Name && slot.Status.Instance != "":
+		return FromOtherNode
+	case usable:
+		return FromNode
+	default:
+		return FromSubnet
+	}
+}

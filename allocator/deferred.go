@@ -1,0 +1,107 @@
+package allocator
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"berth.dev/berth/api"
+	"berth.dev/berth/api/v1alpha1"
+)
+
+// +kubebuilder:rbac:groups="",resources=pods/eviction,verbs=create
+
+// deferredRecheck is how soon a waiting pod is looked at again if nothing
+// wakes it. That is how it picks up a corrected policy.
+const deferredRecheck = 5 * time.Second
+
+// serveDeferred gives a pod that is already bound its address.
+func (a *Allocator) serveDeferred(ctx context.Context, p *running, pod *corev1.Pod, held []*v1alpha1.Slot) (time.Duration, error) {
+	if pod.DeletionTimestamp != nil {
+		return 0, nil
+	}
+	groups, err := a.Policies.GroupsFor(ctx, pod)
+	if fault, ok := errors.AsType[*v1alpha1.Fault](err); ok {
+		return deferredRecheck, a.explainWait(ctx, p, pod, fault, "")
+	} else if err != nil {
+		return 0, err
+	}
+	c, fault := a.newClaim(p, pod, pod.Spec.NodeName, groups)
+	if fault != nil {
+		return deferredRecheck, a.explainWait(ctx, p, pod, fault, "")
+	}
+
+	c.resume()
+	for _, slot := range held {
+		// A usable one waits for the pod to show a winner: an annotation that names it may be on its way.
+		if _, usable := p.Annotation(slot); slot != c.slot && !usable {
+			if err := giveBack(ctx, a.Slots, p, slot); err != nil {
+				return 0, err
+			}
+		}
+	}
+	if err = c.takeSpare(ctx); err == nil && c.slot == nil {
+		err = c.order(ctx)
+	}
+	if err != nil {
+		return 0, err
+	}
+	value, usable := c.annotation()
+	if !usable {
+		return deferredRecheck, a.explainWait(ctx, p, pod, c.slot.Status.Fault, c.Spec.Subnet)
+	}
+
+	annotations := map[string]string{p.Resource().Annotation(): value}
+	if len(groups) > 0 && len(c.Spec.Groups) > 0 {
+		annotations[api.GroupsAnnotation] = groups.String()
+	}
+	if err := a.annotate(ctx, pod, annotations); err != nil {
+		return 0, err
+	}
+	a.announce(pod, p.Resource(), value)
+	return 0, nil
+}
+
+// explainWait puts a lasting fault on the pod, and evicts the pod if that gets it to a better node.
+func (a *Allocator) explainWait(ctx context.Context, p Provider, pod *corev1.Pod, fault *v1alpha1.Fault, subnet string) error {
+	if !Lasting(fault) {
+		return nil
+	}
+	reason := api.EventAllocationFailed
+	if p.Resource() == api.PodENI {
+		reason = api.EventBranchFailed
+	}
+	a.Events.Event(pod, corev1.EventTypeWarning, reason, fault.Error())
+
+	// An address that is cooling will come free, and the pod that is already here is first in line.
+	reliefComing := slices.ContainsFunc(a.Slots.Unheld(subnet), func(s *v1alpha1.Slot) bool { return s.Status.Phase == v1alpha1.Cooling })
+	if reliefComing || !worthEvicting(pod, fault.Reason) {
+		return nil
+	}
+	err := a.Client.SubResource("eviction").Create(ctx, reference(pod), &policyv1.Eviction{
+		DeleteOptions: &metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &pod.UID}},
+	})
+	if err == nil {
+		a.Events.Eventf(pod, corev1.EventTypeWarning, reason, "Evicted, so that its replacement goes to another node: %s", fault)
+	}
+	if apierrors.IsTooManyRequests(err) || apierrors.IsConflict(err) {
+		return nil // a disruption budget forbids it for now, or the pod has been replaced
+	}
+	return client.IgnoreNotFound(err)
+}
+
+func worthEvicting(pod *corev1.Pod, reason api.Reason) bool {
+	controller := metav1.GetControllerOf(pod)
+	if controller == nil || controller.Kind == "DaemonSet" || controller.Kind == "Node" {
+		return false
+	}
+	// In these two cases the node may yet be served: by Berth once the CNI is up, or by the other allocator.
+	return reason.OfNode() && reason != api.NodeNotOptedIn && reason != api.OtherAllocator
+}

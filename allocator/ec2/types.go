@@ -1,0 +1,163 @@
+package ec2
+
+import (
+	"net/netip"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+
+	"berth.dev/berth/api"
+)
+
+// Interface is an ENI.
+type Interface struct {
+	ID, Subnet, MAC string
+	Trunk, InUse    bool
+	// IPv4 and IPv6 are the interface's own addresses. Either may be missing.
+	IPv4, IPv6 string
+	Secondary  []netip.Addr
+	Prefixes   []netip.Prefix
+	Groups     api.GroupSet
+	Tags       map[string]string
+	Attachment Attachment
+}
+
+// Address returns the IPv4 address, or else the IPv6 one.
+func (i Interface) Address() string {
+	if i.IPv4 != "" {
+		return i.IPv4
+	}
+	return i.IPv6
+}
+
+// Attachment ties an ENI to an instance. The zero value means none.
+type Attachment struct {
+	ID, Instance      string
+	Card, DeviceIndex int32
+}
+
+// Instance is an EC2 instance.
+type Instance struct {
+	ID, Type   string
+	Terminated bool
+	// Interfaces have no addresses or tags here: describe them for those.
+	Interfaces []Interface
+}
+
+// Primary returns the interface at device index 0.
+func (i Instance) Primary() (Interface, bool) {
+	for _, eni := range i.Interfaces {
+		if eni.Attachment.Card == 0 && eni.Attachment.DeviceIndex == 0 {
+			return eni, true
+		}
+	}
+	return Interface{}, false
+}
+
+// Association is a branch ENI's place on a trunk.
+type Association struct {
+	ID, Branch, Trunk string
+	VLAN              int32
+}
+
+// Subnet is a subnet of the VPC.
+type Subnet struct {
+	ID, Zone string
+	// CIDR is empty in an IPv6-only subnet, and V6CIDR in an IPv4-only one.
+	CIDR, V6CIDR string
+	// Free is the number of free IPv4 addresses.
+	Free int
+}
+
+// Group is a security group.
+type Group struct{ ID, Name string }
+
+// InstanceType is what a type of instance can carry.
+type InstanceType struct {
+	AddressesPerInterface int
+	// Prefixes is set on Nitro and bare-metal types, which can be assigned /28s.
+	Prefixes bool
+}
+
+func interfaceOf(in *types.NetworkInterface) Interface {
+	out := Interface{
+		ID:     aws.ToString(in.NetworkInterfaceId),
+		Subnet: aws.ToString(in.SubnetId),
+		MAC:    aws.ToString(in.MacAddress),
+		Trunk:  in.InterfaceType == types.NetworkInterfaceTypeTrunk,
+		InUse:  in.Status != types.NetworkInterfaceStatusAvailable,
+		IPv4:   aws.ToString(in.PrivateIpAddress),
+		Groups: groupsOf(in.Groups),
+		Tags:   make(map[string]string, len(in.TagSet)),
+	}
+	if len(in.Ipv6Addresses) > 0 {
+		out.IPv6 = aws.ToString(in.Ipv6Addresses[0].Ipv6Address)
+	}
+	for _, ip := range in.PrivateIpAddresses {
+		if addr, err := netip.ParseAddr(aws.ToString(ip.PrivateIpAddress)); err == nil && !aws.ToBool(ip.Primary) {
+			out.Secondary = append(out.Secondary, addr)
+		}
+	}
+	out.Prefixes = prefixesOf(in.Ipv4Prefixes)
+	for _, tag := range in.TagSet {
+		out.Tags[aws.ToString(tag.Key)] = aws.ToString(tag.Value)
+	}
+	if a := in.Attachment; a != nil {
+		out.Attachment = Attachment{aws.ToString(a.AttachmentId), aws.ToString(a.InstanceId), aws.ToInt32(a.NetworkCardIndex), aws.ToInt32(a.DeviceIndex)}
+	}
+	return out
+}
+
+func instanceOf(in *types.Instance) Instance {
+	out := Instance{
+		ID:         aws.ToString(in.InstanceId),
+		Type:       string(in.InstanceType),
+		Terminated: in.State != nil && in.State.Name == types.InstanceStateNameTerminated,
+	}
+	for _, eni := range in.NetworkInterfaces {
+		if a := eni.Attachment; a != nil {
+			out.Interfaces = append(out.Interfaces, Interface{
+				ID:         aws.ToString(eni.NetworkInterfaceId),
+				Subnet:     aws.ToString(eni.SubnetId),
+				Trunk:      aws.ToString(eni.InterfaceType) == string(types.NetworkInterfaceTypeTrunk),
+				InUse:      true,
+				Groups:     groupsOf(eni.Groups),
+				Attachment: Attachment{aws.ToString(a.AttachmentId), out.ID, aws.ToInt32(a.NetworkCardIndex), aws.ToInt32(a.DeviceIndex)},
+			})
+		}
+	}
+	return out
+}
+
+func subnetOf(in *types.Subnet) Subnet {
+	out := Subnet{
+		ID:   aws.ToString(in.SubnetId),
+		Zone: aws.ToString(in.AvailabilityZone),
+		CIDR: aws.ToString(in.CidrBlock),
+		Free: int(aws.ToInt32(in.AvailableIpAddressCount)),
+	}
+	for _, block := range in.Ipv6CidrBlockAssociationSet {
+		if state := block.Ipv6CidrBlockState; state == nil || state.State == types.SubnetCidrBlockStateCodeAssociated {
+			out.V6CIDR = aws.ToString(block.Ipv6CidrBlock)
+		}
+	}
+	return out
+}
+
+func groupsOf(in []types.GroupIdentifier) api.GroupSet {
+	ids := make([]string, len(in))
+	for i, group := range in {
+		ids[i] = aws.ToString(group.GroupId)
+	}
+	return api.NewGroupSet(ids...)
+}
+
+func prefixesOf(in []types.Ipv4PrefixSpecification) []netip.Prefix {
+	var out []netip.Prefix
+	for _, spec := range in {
+		if prefix, err := netip.ParsePrefix(aws.ToString(spec.Ipv4Prefix)); err == nil {
+			out = append(out, prefix)
+		}
+	}
+	return out
+}

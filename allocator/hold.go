@@ -1,0 +1,171 @@
+package allocator
+
+import (
+	"context"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"berth.dev/berth/api"
+	"berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/metrics"
+)
+
+const (
+	// maxWait is how long an admission waits for EC2.
+	maxWait = 5 * time.Second
+	// maxWaiting bounds the admissions that wait on one replica. Each takes one
+	// of the scheduler's seats in the API server, of which it has about a hundred.
+	maxWaiting = 32
+)
+
+// Hold reserves an address for a pod on a node. Asking again for the same pod
+// renews the hold. Never call it for a dry run.
+func (a *Allocator) Hold(ctx context.Context, req Request) Answer {
+	p := a.providers[req.Resource]
+	c, fault := a.newClaim(p, req.Pod, req.Node, req.Groups)
+	if fault == nil {
+		fault = a.obtain(ctx, c, req)
+	}
+
+	answer := Answer{Outcome: outcomeOf(fault, req), Fault: fault, Annotations: map[string]string{}}
+	if c != nil && c.slot != nil {
+		answer.Source = c.source
+		if answer.Outcome == Refused {
+			c.withdraw(ctx)
+		} else if req.Creating {
+			answer.Annotations[api.HoldAnnotation] = joinHold(c.slot.Name, c.holder.Token)
+		}
+	}
+	if answer.Outcome == Served {
+		answer.Annotations[req.Resource.Annotation()], _ = c.annotation()
+	}
+	a.report(req, answer)
+	return answer
+}
+
+// obtain returns nil once the claim holds a usable Slot, and else why it does not.
+func (a *Allocator) obtain(ctx context.Context, c *claim, req Request) *v1alpha1.Fault {
+	var fault *v1alpha1.Fault
+	if req.Creating {
+		fault = a.holdUnderToken(ctx, c, req.Pod)
+	} else {
+		fault = a.holdSlot(ctx, c, nominated(req.Pod))
+	}
+	if _, served := c.annotation(); served && fault == nil {
+		return nil
+	}
+	if fault == nil {
+		fault = a.await(ctx, c)
+	}
+	// A bound pod cannot move, so it is not let in on a promise that the subnet cannot keep.
+	if fault != nil && fault.Reason.Passing() && (c.slot == nil || c.slot.Status.Interface == "") && !a.Supply.Covers(c.Spec.Subnet) {
+		a.Directory.Refresh()
+		return Faultf(api.SubnetFull, "subnet %s has fewer free addresses than pods are waiting for. Free some addresses in the subnet, or add nodes in another", c.Spec.Subnet)
+	}
+	return fault
+}
+
+// holdSlot gets the claim a Slot, usable or not. On a node with a fault, it orders a new one only if told to insist.
+func (a *Allocator) holdSlot(ctx context.Context, c *claim, insist bool) *v1alpha1.Fault {
+	c.resume()
+	err := c.renew(ctx)
+	if err == nil {
+		err = c.takeSpare(ctx)
+	}
+	if err == nil && c.slot == nil {
+		if fault := c.Node.Status.Fault; Lasting(fault) && !insist {
+			return fault
+		}
+		err = c.order(ctx)
+	}
+	if err != nil {
+		return Faultf(api.LedgerUnavailable, "cannot write a Slot: %v", err)
+	}
+	return nil
+}
+
+// await watches the claim's Slot fill.
+func (a *Allocator) await(ctx context.Context, c *claim) *v1alpha1.Fault {
+	if !a.waiting.TryAcquire(1) {
+		return Faultf(api.Busy, "%d admissions are already waiting for EC2", maxWaiting)
+	}
+	defer a.waiting.Release(1)
+	timeout := time.After(maxWait)
+	for {
+		changed := a.changes.next(c.Node.Name)
+		if c.refresh(); c.slot == nil {
+			return Faultf(api.LedgerUnavailable, "the Slot was lost while it was being filled")
+		}
+		if err := c.takeSpare(ctx); err != nil {
+			return Faultf(api.LedgerUnavailable, "cannot write a Slot: %v", err)
+		}
+		if _, served := c.annotation(); served {
+			return nil
+		}
+		fault := c.slot.Status.Fault
+		if Lasting(fault) {
+			return fault
+		}
+		select {
+		case <-changed:
+			continue
+		case <-timeout:
+		case <-ctx.Done():
+		}
+		if fault == nil {
+			fault = Faultf(api.EC2Slow, "the address was not ready within %s", maxWait)
+		}
+		return fault
+	}
+}
+
+func outcomeOf(fault *v1alpha1.Fault, req Request) Outcome {
+	switch {
+	case fault == nil:
+		return Served
+	case fault.Reason.Passing():
+		return Deferred
+	case nominated(req.Pod):
+		// Others were preempted to make room for it, and a refusal would have more preempted.
+		return Deferred
+	case req.Creating && fault.Reason == api.NodeNotOptedIn:
+		// On a new node, such a pod may well come before the CNI.
+		return Deferred
+	default:
+		return Refused
+	}
+}
+
+func nominated(pod *corev1.Pod) bool { return pod.Status.NominatedNodeName != "" }
+
+func (a *Allocator) report(req Request, answer Answer) {
+	var reason api.Reason
+	if answer.Fault != nil {
+		reason = answer.Fault.Reason
+	}
+	metrics.Answers.WithLabelValues(string(req.Resource), string(answer.Outcome), string(answer.Source), string(reason)).Inc()
+	if req.Creating {
+		return // there is no pod yet to put an event on
+	}
+	switch answer.Outcome {
+	case Served:
+		a.announce(req.Pod, req.Resource, answer.Annotations[req.Resource.Annotation()])
+	case Deferred:
+		a.announceWait(req.Pod, req.Groups, answer.Fault)
+	case Refused:
+		a.Events.Eventf(req.Pod, corev1.EventTypeWarning, api.EventAllocationFailed, "Turned away from node %s: %s", req.Node, answer.Fault)
+	}
+}
+
+func (a *Allocator) announce(pod *corev1.Pod, resource api.Resource, annotation string) {
+	a.Events.Eventf(pod, corev1.EventTypeNormal, api.EventAllocated, "Allocated %s: %s", resource, annotation)
+}
+
+func (a *Allocator) announceWait(pod *corev1.Pod, groups api.GroupSet, fault *v1alpha1.Fault) {
+	if len(groups) > 0 {
+		a.Events.Eventf(pod, corev1.EventTypeNormal, api.EventGroupsRequested, "Waiting for an ENI with groups %s: %s", groups, fault)
+	} else {
+		a.Events.Eventf(pod, corev1.EventTypeNormal, "AddressDeferred", "Waiting for an address: %s", fault)
+	}
+}

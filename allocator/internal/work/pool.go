@@ -1,0 +1,113 @@
+// Package work runs typed jobs on a fixed number of workers. A job is never
+// run twice at once, and one that fails is retried with back-off for ever.
+package work
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+)
+
+const (
+	firstBackoff = 100 * time.Millisecond
+	maxBackoff   = 10 * time.Second
+)
+
+// ErrRetry asks for the job to be run again with back-off, and logs nothing.
+var ErrRetry = errors.New("try again")
+
+// Handler does a job. A positive duration asks for it to be run again that much later.
+type Handler[J comparable] func(context.Context, J) (again time.Duration, err error)
+
+// Pool is a queue with its workers. Jobs added while it is not running are
+// dropped: only the leader works, and it starts by looking at everything.
+type Pool[J comparable] struct {
+	// Name labels the pool's logs and metrics.
+	Name    string
+	Workers int
+	Handle  Handler[J]
+	// Urgent, if set, picks the jobs that go ahead of the others. It must not do I/O.
+	Urgent func(J) bool
+	// Leading, if set, is asked before each job.
+	Leading func() bool
+
+	queue atomic.Pointer[priorityqueue.PriorityQueue[J]]
+}
+
+// Add queues a job, unless it is already waiting.
+func (p *Pool[J]) Add(job J) { p.add(job, priorityqueue.AddOpts{}) }
+
+// AddAfter queues a job for later. Of several times for one job, the earliest counts.
+func (p *Pool[J]) AddAfter(job J, delay time.Duration) {
+	p.add(job, priorityqueue.AddOpts{After: delay})
+}
+
+func (p *Pool[J]) add(job J, opts priorityqueue.AddOpts) {
+	queue := p.queue.Load()
+	if queue == nil {
+		return
+	}
+	if p.Urgent != nil && p.Urgent(job) {
+		opts.Priority = new(1)
+	}
+	(*queue).AddWithOpts(opts, job)
+}
+
+// Open makes the pool accept jobs, and returns the function that works on them until its context ends.
+func (p *Pool[J]) Open() (run func(context.Context)) {
+	queue := priorityqueue.New(p.Name, func(o *priorityqueue.Opts[J]) {
+		o.RateLimiter = workqueue.NewTypedItemExponentialFailureRateLimiter[J](firstBackoff, maxBackoff)
+	})
+	p.queue.Store(&queue)
+	return func(ctx context.Context) {
+		var workers sync.WaitGroup
+		for range p.Workers {
+			workers.Go(func() {
+				for {
+					job, stopped := queue.Get()
+					if stopped {
+						return
+					}
+					p.do(ctx, queue, job)
+				}
+			})
+		}
+		<-ctx.Done()
+		p.queue.Store(nil)
+		queue.ShutDown()
+		workers.Wait()
+	}
+}
+
+func (p *Pool[J]) do(ctx context.Context, queue priorityqueue.PriorityQueue[J], job J) {
+	defer queue.Done(job)
+	again, err := time.Duration(0), ErrRetry
+	if p.Leading == nil || p.Leading() {
+		again, err = p.Handle(ctx, job)
+	}
+	if err == nil {
+		queue.Forget(job)
+	} else {
+		if ctx.Err() == nil && !errors.Is(err, ErrRetry) {
+			log.FromContext(ctx).Error(err, "Job failed; trying again", "queue", p.Name, "job", job, "retries", queue.NumRequeues(job))
+		}
+		p.add(job, priorityqueue.AddOpts{RateLimited: true})
+	}
+	if again > 0 {
+		p.AddAfter(job, again)
+	}
+}
+
+// Sooner returns the earlier of two delays, where zero means never.
+func Sooner(a, b time.Duration) time.Duration {
+	if a <= 0 || (b > 0 && b < a) {
+		return max(b, 0)
+	}
+	return a
+}

@@ -1,0 +1,128 @@
+package allocator
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"slices"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"berth.dev/berth/api"
+	"berth.dev/berth/api/v1alpha1"
+)
+
+// nodeReport is what the introspection routes say about a node.
+type nodeReport struct {
+	Node     string                    `json:"node"`
+	Instance string                    `json:"instance"`
+	Resource api.Resource              `json:"resource"`
+	Status   v1alpha1.NodeRecordStatus `json:"status"`
+	Phases   map[v1alpha1.Phase]int    `json:"phases"`
+	Slots    []slotReport              `json:"slots,omitempty"`
+}
+
+type slotReport struct {
+	Name   string              `json:"name"`
+	Spec   v1alpha1.SlotSpec   `json:"spec"`
+	Status v1alpha1.SlotStatus `json:"status"`
+}
+
+// Introspection returns read-only views of the ledger, by path.
+func (a *Allocator) Introspection() map[string]http.Handler {
+	all := func(withSlots bool) http.HandlerFunc {
+		return func(w http.ResponseWriter, _ *http.Request) {
+			reports := map[string]nodeReport{}
+			for _, record := range a.Records.All() {
+				reports[record.Spec.Node] = a.describe(record, withSlots)
+			}
+			writeJSON(w, reports)
+		}
+	}
+	return map[string]http.Handler{
+		"/resources/all":     all(true),
+		"/resources/summary": all(false),
+		"/node/{name}": http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			name := r.PathValue("name")
+			for _, record := range a.Records.All() {
+				if record.Spec.Node == name {
+					writeJSON(w, a.describe(record, true))
+					return
+				}
+			}
+			http.Error(w, fmt.Sprintf("Berth manages no node %q: /resources/summary lists those that it does", name), http.StatusNotFound)
+		}),
+	}
+}
+
+func (a *Allocator) describe(record *v1alpha1.NodeRecord, withSlots bool) nodeReport {
+	report := nodeReport{record.Spec.Node, record.Name, record.Spec.Resource, record.Status, map[v1alpha1.Phase]int{}, nil}
+	for _, slot := range a.Slots.On(record.Name) {
+		if slot.Status.Instance != record.Name {
+			continue
+		}
+		report.Phases[slot.Status.Phase]++
+		if withSlots {
+			status := *slot.Status.DeepCopy()
+			if status.Holder != nil {
+				status.Holder.Token = "" // whoever knows it can claim the hold
+			}
+			report.Slots = append(report.Slots, slotReport{slot.Name, slot.Spec, status})
+		}
+	}
+	slices.SortFunc(report.Slots, func(a, b slotReport) int { return cmp.Compare(a.Name, b.Name) })
+	return report
+}
+
+func writeJSON[T nodeReport | map[string]nodeReport](w http.ResponseWriter, report T) {
+	w.Header().Set("Content-Type", "application/json")
+	encoder := json.NewEncoder(w)
+	encoder.SetIndent("", "  ")
+	_ = encoder.Encode(report) // the client has gone
+}
+
+var (
+	slotsDesc = prometheus.NewDesc("berth_slots", "Slots by phase, and by whether they are on a node or only in a subnet.",
+		[]string{"resource", "phase", "tier"}, nil)
+	nodesDesc = prometheus.NewDesc("berth_nodes", "Nodes that Berth manages, by their fault. Healthy ones have none.",
+		[]string{"resource", "reason"}, nil)
+)
+
+// gauges counts the ledger when it is scraped.
+type gauges struct{ *Allocator }
+
+func (gauges) Describe(out chan<- *prometheus.Desc) {
+	out <- slotsDesc
+	out <- nodesDesc
+}
+
+func (g gauges) Collect(out chan<- prometheus.Metric) {
+	slots, nodes := map[[3]string]float64{}, map[[2]string]float64{}
+	for resource := range g.providers {
+		nodes[[2]string{string(resource), ""}] = 0
+		for _, phase := range []v1alpha1.Phase{v1alpha1.Provisioning, v1alpha1.Ready, v1alpha1.Held, v1alpha1.Cooling, v1alpha1.Retiring} {
+			slots[[3]string{string(resource), string(phase), string(FromNode)}] = 0
+		}
+	}
+	for _, slot := range g.Slots.All() {
+		tier := FromNode
+		if slot.Status.Instance == "" {
+			tier = FromSubnet
+		}
+		slots[[3]string{string(slot.Spec.Resource), string(slot.Status.Phase), string(tier)}]++
+	}
+	for _, record := range g.Records.All() {
+		var reason api.Reason
+		if fault := record.Status.Fault; fault != nil {
+			reason = fault.Reason
+		}
+		nodes[[2]string{string(record.Spec.Resource), string(reason)}]++
+	}
+	for labels, n := range slots {
+		out <- prometheus.MustNewConstMetric(slotsDesc, prometheus.GaugeValue, n, labels[:]...)
+	}
+	for labels, n := range nodes {
+		out <- prometheus.MustNewConstMetric(nodesDesc, prometheus.GaugeValue, n, labels[:]...)
+	}
+}

@@ -1,0 +1,135 @@
+package allocator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"berth.dev/berth/allocator/ec2"
+	"berth.dev/berth/allocator/internal/ledger"
+	"berth.dev/berth/api"
+	"berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/cluster"
+)
+
+// This file has the parts of a node's life that are the same for every provider.
+
+// OnEC2 returns why a node is not an EC2 instance whose interfaces Berth may manage, or nil.
+func OnEC2(node *corev1.Node) *v1alpha1.Fault {
+	if _, _, ok := cluster.InstanceOf(node); ok {
+		return nil
+	}
+	if node.Spec.ProviderID == "" && node.Labels[api.ComputeTypeLabel] == "" {
+		return Faultf(api.NodeStarting, "node %s has no providerID yet", node.Name)
+	}
+	return Faultf(api.NodeUnsupported, "node %s is not an ordinary EC2 instance. Run the pod on one that is", node.Name)
+}
+
+// Describe returns a node's instance, which EC2 must know and which must have its primary ENI.
+func (e Env) Describe(ctx context.Context, id string) (ec2.Instance, error) {
+	instances, err := e.EC2.Instances(ctx, id)
+	if err != nil {
+		return ec2.Instance{}, err
+	}
+	for _, instance := range instances {
+		if _, ok := instance.Primary(); ok && !instance.Terminated {
+			return instance, nil
+		}
+	}
+	return ec2.Instance{}, fmt.Errorf("EC2 does not show instance %s as running", id)
+}
+
+// Enrolled returns a node's record, and makes it from EC2 if there is none. A lasting failure becomes an event on the Node.
+func (e Env) Enrolled(ctx context.Context, resource api.Resource, node *corev1.Node, event string) (*v1alpha1.NodeRecord, error) {
+	id, _, _ := cluster.InstanceOf(node)
+	if record := e.Records.Get(id); record != nil {
+		if record.Spec.Node == node.Name {
+			return record, nil
+		}
+		return e.Records.Update(ctx, record, func(r *v1alpha1.NodeRecord) { r.Spec.Node = node.Name })
+	}
+	instance, err := e.Describe(ctx, id)
+	if fault := ec2.FaultOf(err); Lasting(fault) {
+		e.Events.Event(node, corev1.EventTypeWarning, event, fault.Error())
+	}
+	if err != nil {
+		return nil, err
+	}
+	primary, _ := instance.Primary()
+	record := &v1alpha1.NodeRecord{
+		ObjectMeta: metav1.ObjectMeta{Name: id},
+		Spec: v1alpha1.NodeRecordSpec{
+			Resource: resource, Node: node.Name, InstanceType: instance.Type,
+			Primary: v1alpha1.PrimaryENI{ID: primary.ID, Subnet: primary.Subnet, Groups: primary.Groups},
+		},
+	}
+	return record, e.Records.Create(ctx, record)
+}
+
+// Suspend stops a node from taking pods. A fault that is new also becomes an event on the Node, if there is one.
+func (e Env) Suspend(ctx context.Context, record *v1alpha1.NodeRecord, event string, fault *v1alpha1.Fault) (*v1alpha1.NodeRecord, error) {
+	known := record.Status.Fault != nil && *record.Status.Fault == *fault
+	record, err := e.Records.SetStatus(ctx, record, func(s *v1alpha1.NodeRecordStatus) { s.Ready, s.Fault = false, fault })
+	if node := e.View.NodeOf(record.Name); err == nil && !known && node != nil && Lasting(fault) {
+		e.Events.Event(node, corev1.EventTypeWarning, event, fault.Error())
+	}
+	return record, err
+}
+
+// Departed reports whether a record's Node is gone. A cache miss is checked against the API server.
+func (e Env) Departed(ctx context.Context, record *v1alpha1.NodeRecord) (bool, error) {
+	if e.View.NodeOf(record.Name) != nil {
+		return false, nil
+	}
+	node, err := e.View.LiveNode(ctx, record.Spec.Node)
+	id, _, _ := cluster.InstanceOf(node)
+	return err == nil && id != record.Name, err
+}
+
+// RetireIdle retires every Slot of a resource on an instance that no pod holds.
+func (e Env) RetireIdle(ctx context.Context, resource api.Resource, instance string) error {
+	var errs []error
+	for _, slot := range e.Slots.On(instance) {
+		if slot.Spec.Resource == resource && slot.Status.Instance == instance {
+			_, err := e.Slots.Swap(ctx, slot, ledger.Retire)
+			errs = append(errs, err)
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// SweepInstances describes the instances that carry a resource, marks the
+// records of those that have ended, and returns the others.
+func (e Env) SweepInstances(ctx context.Context, resource api.Resource, unseen *Doubts) (map[string]ec2.Instance, error) {
+	records := slices.DeleteFunc(e.Records.Of(resource), func(r *v1alpha1.NodeRecord) bool { return r.Status.Gone })
+	ids := make([]string, len(records))
+	for i, record := range records {
+		ids[i] = record.Name
+	}
+	list, err := e.EC2.Instances(ctx, ids...)
+	if err != nil {
+		return nil, err
+	}
+	instances := make(map[string]ec2.Instance, len(list))
+	for _, instance := range list {
+		instances[instance.ID] = instance
+	}
+
+	defer unseen.Turn()
+	for _, record := range records {
+		instance, shown := instances[record.Name]
+		if instance.Terminated || (!shown && unseen.Confirmed(record.Name)) {
+			delete(instances, record.Name)
+			_, setErr := e.Records.SetStatus(ctx, record, func(s *v1alpha1.NodeRecordStatus) {
+				s.Ready, s.Gone = false, true
+				s.Fault = Faultf(api.NodeUnsupported, "instance %s has been terminated. Delete node %s", record.Name, record.Spec.Node)
+			})
+			err = errors.Join(err, setErr)
+		}
+	}
+	return instances, err
+}

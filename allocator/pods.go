@@ -1,0 +1,156 @@
+package allocator
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"berth.dev/berth/allocator/internal/work"
+	"berth.dev/berth/api"
+	"berth.dev/berth/api/v1alpha1"
+)
+
+// holdTimeout is how long a hold waits for its pod to be stored and bound. It
+// is well above the API server's limit on a request, so no answer that names
+// the address can still be on its way.
+const holdTimeout = 2 * time.Minute
+
+// podJob is about one pod and all that is held for it. Key is the pod's UID,
+// or the token of a hold that is not sealed.
+type podJob struct{ Namespace, Name, Key string }
+
+func jobFor(pod *corev1.Pod) podJob { return podJob{pod.Namespace, pod.Name, string(pod.UID)} }
+
+// tendPod reads the Slots before the pod, and swaps on the versions that it
+// read. So a hold that is renewed, sealed or bound in between is left alone.
+func (a *Allocator) tendPod(ctx context.Context, job podJob) (time.Duration, error) {
+	now := time.Now()
+	held := slices.DeleteFunc(a.Slots.HeldBy(job.Key), func(s *v1alpha1.Slot) bool { return !a.Allocates(s.Spec.Resource) })
+	if job.Name == "" {
+		return a.tendUnsealed(ctx, held, now)
+	}
+	pod := a.View.Pod(job.Namespace, job.Name)
+	if pod == nil || string(pod.UID) != job.Key {
+		return a.tendAbsent(ctx, job, held, now)
+	}
+	if wait := a.podWrites.Observe(pod.UID, pod.ResourceVersion, now); wait > 0 {
+		return wait, nil
+	}
+
+	switch how := endingOf(pod); {
+	case how != alive:
+		if err := a.releaseAll(ctx, pod, held, how); err != nil {
+			return 0, err
+		}
+		return 0, a.dropFinalizer(ctx, pod)
+	case pod.Spec.NodeName == "":
+		return a.tendUnbound(ctx, pod, held, now)
+	default:
+		return a.tendBound(ctx, pod, held)
+	}
+}
+
+// expire applies end to the holds that have timed out, and returns when the next one will.
+func expire(held []*v1alpha1.Slot, now time.Time, end func(*v1alpha1.Slot) error) (next time.Duration, err error) {
+	for _, slot := range held {
+		if left := slot.Status.Holder.Since.Add(holdTimeout).Sub(now); left > 0 {
+			next = work.Sooner(next, left)
+		} else {
+			err = errors.Join(err, end(slot))
+		}
+	}
+	return next, err
+}
+
+// forceOut releases a Slot whose pod cannot be asked whether it ran.
+func (a *Allocator) forceOut(ctx context.Context, slot *v1alpha1.Slot) error {
+	return a.release(ctx, a.providers[slot.Spec.Resource], slot, forcedOut)
+}
+
+func (a *Allocator) tendUnsealed(ctx context.Context, held []*v1alpha1.Slot, now time.Time) (time.Duration, error) {
+	for _, slot := range held {
+		// A pod is stored unsealed only if the validating webhook has been taken out.
+		pod := a.View.PodByHold(joinHold(slot.Name, slot.Status.Holder.Token))
+		if pod != nil && pod.Namespace == slot.Status.Holder.Namespace {
+			return 0, a.seal(ctx, slot, pod)
+		}
+	}
+	return expire(held, now, func(slot *v1alpha1.Slot) error { return a.forceOut(ctx, slot) })
+}
+
+// tendAbsent handles a pod that the cache does not have. That proves nothing, so it asks the API server.
+func (a *Allocator) tendAbsent(ctx context.Context, job podJob, held []*v1alpha1.Slot, now time.Time) (time.Duration, error) {
+	if len(held) == 0 {
+		return 0, nil
+	}
+	pod, err := a.View.LivePod(ctx, job.Namespace, job.Name)
+	if err != nil || (pod != nil && string(pod.UID) == job.Key) {
+		return time.Second, err
+	}
+	var unconfirmed []*v1alpha1.Slot
+	for _, slot := range held {
+		if slot.Status.Holder.Token != "" {
+			unconfirmed = append(unconfirmed, slot) // its pod may be about to be stored
+		} else if err := a.forceOut(ctx, slot); err != nil {
+			return 0, err
+		}
+	}
+	return expire(unconfirmed, now, func(slot *v1alpha1.Slot) error { return a.forceOut(ctx, slot) })
+}
+
+// tendUnbound expires the holds of bindings that did not go through.
+func (a *Allocator) tendUnbound(ctx context.Context, cached *corev1.Pod, held []*v1alpha1.Slot, now time.Time) (time.Duration, error) {
+	return expire(held, now, func(slot *v1alpha1.Slot) error {
+		pod, err := a.View.LivePod(ctx, cached.Namespace, cached.Name)
+		if err != nil || pod == nil || pod.UID != cached.UID || pod.Spec.NodeName != "" {
+			return err // the cache is behind, and will bring this job back
+		}
+		return giveBack(ctx, a.Slots, a.providers[slot.Spec.Resource], slot)
+	})
+}
+
+func (a *Allocator) tendBound(ctx context.Context, pod *corev1.Pod, held []*v1alpha1.Slot) (time.Duration, error) {
+	p := a.providerFor(pod)
+	if p == nil {
+		return 0, nil
+	}
+	for _, slot := range held {
+		if record := a.Records.Get(slot.Status.Instance); record != nil && record.Status.Gone {
+			return 0, a.forceOut(ctx, slot)
+		}
+		if slot.Status.Holder.Token != "" {
+			return 0, a.confirm(ctx, p, pod, slot)
+		}
+	}
+	if pod.Annotations[p.Resource().Annotation()] == "" {
+		return a.serveDeferred(ctx, p, pod, held)
+	}
+
+	winner := a.winnerOf(pod, held)
+	if winner == nil {
+		return 0, nil // the provider adopts the address, if EC2 confirms it
+	}
+	for _, slot := range held {
+		if slot != winner {
+			if err := giveBack(ctx, a.Slots, a.providers[slot.Spec.Resource], slot); err != nil {
+				return 0, err
+			}
+		}
+	}
+	if pod.DeletionTimestamp == nil && !slices.Contains(pod.Finalizers, api.PodFinalizer) {
+		return 0, a.annotate(ctx, pod, nil)
+	}
+	return 0, nil
+}
+
+// confirm notes that the pod of a hold made at creation has been stored.
+func (a *Allocator) confirm(ctx context.Context, p Provider, pod *corev1.Pod, slot *v1alpha1.Slot) error {
+	_, err := a.Slots.Swap(ctx, slot, func(s *v1alpha1.Slot) { s.Status.Holder.Token, s.Status.Holder.Owner = "", "" })
+	if annotation := pod.Annotations[p.Resource().Annotation()]; err == nil && annotation != "" {
+		a.announce(pod, p.Resource(), annotation)
+	}
+	return err
+}
