@@ -1,0 +1,133 @@
+package server
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	coordination "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/leaderelection"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"berth.dev/berth/api"
+	"berth.dev/berth/internal/metrics"
+)
+
+// +kubebuilder:rbac:groups=coordination.k8s.io,resources=leases,verbs=create,namespace=berth-system
+// +kubebuilder:rbac:groups=coordination.k8s.io,resources=leases,verbs=get;update,namespace=berth-system,resourceNames=berth
+
+var errLeaseLost = errors.New("lost the lease")
+
+// election runs the leader's work. The manager's own election will not do: when it loses the
+// lease it stops the caches and the process at once, failing the admissions in flight.
+type election struct {
+	fence   *fence
+	elector *leaderelection.LeaderElector
+	elected chan struct{}
+	// term ends when the leader's work must stop. A process has one term at most.
+	term context.Context
+	end  context.CancelCauseFunc
+
+	mu      sync.Mutex // orders additions to workers before the wait for them
+	workers sync.WaitGroup
+}
+
+func newElection(config *rest.Config, lease time.Duration) (*election, error) {
+	renewDeadline := lease * 2 / 3
+	config = rest.CopyConfig(config)
+	config.Timeout = renewDeadline / 2 // One hung request must not cost the lease.
+	leases, err := coordination.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	e := &election{elected: make(chan struct{})}
+	e.term, e.end = context.WithCancelCause(context.Background())
+	e.fence = &fence{validity: renewDeadline, deposed: func() { e.end(errLeaseLost) }, Interface: &resourcelock.LeaseLock{
+		LeaseMeta:  metav1.ObjectMeta{Namespace: api.Namespace, Name: api.Name},
+		Client:     leases,
+		LockConfig: resourcelock.ResourceLockConfig{Identity: identity()},
+	}}
+	e.elector, err = leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
+		Name:          api.Name,
+		Lock:          e.fence,
+		LeaseDuration: lease,
+		RenewDeadline: renewDeadline,
+		// A follower can be 2.2 periods late both to see the last renewal and to see it
+		// lapse, so a failover takes at most 1.22 leases.
+		RetryPeriod: lease / 20,
+		Callbacks: leaderelection.LeaderCallbacks{
+			OnStartedLeading: func(context.Context) { metrics.Leader.Set(1); close(e.elected) },
+			OnStoppedLeading: func() { metrics.Leader.Set(0); e.end(errLeaseLost) },
+		},
+	})
+	return e, err
+}
+
+// identity differs between runs of one pod, so that no two processes ever share a lease.
+func identity() string {
+	name := os.Getenv("POD_NAME")
+	if name == "" {
+		name, _ = os.Hostname() // The random part is enough.
+	}
+	return name + "_" + strings.ToLower(rand.Text()[:12])
+}
+
+// run campaigns and leads until the context or the term ends. It gives up the lease only after
+// the workers have stopped.
+func (e *election) run(ctx context.Context) {
+	campaign, stop := context.WithCancel(context.WithoutCancel(ctx))
+	defer stop()
+	var campaigning sync.WaitGroup
+	campaigning.Go(func() { e.elector.Run(campaign) })
+	select {
+	case <-ctx.Done():
+	case <-e.term.Done():
+	}
+	e.mu.Lock()
+	e.end(nil)
+	e.mu.Unlock()
+	e.awaitWorkers()
+	stop()
+	campaigning.Wait()
+	if err := e.fence.release(context.WithoutCancel(ctx)); client.IgnoreNotFound(err) != nil {
+		log.FromContext(ctx).Error(err, "Cannot give up the lease; it will lapse")
+	}
+}
+
+// awaitWorkers gives up on a worker that hangs: the fence keeps it from writing.
+func (e *election) awaitWorkers() {
+	done := make(chan struct{})
+	go func() { e.workers.Wait(); close(done) }()
+	select {
+	case <-done:
+	case <-time.After(stopTimeout):
+	}
+}
+
+// lead runs work during the term. A failure ends the term.
+func (e *election) lead(ctx context.Context, work manager.Runnable) {
+	select {
+	case <-e.elected:
+	case <-ctx.Done():
+		return
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.term.Err() != nil {
+		return
+	}
+	e.workers.Go(func() {
+		if err := work.Start(log.IntoContext(e.term, log.FromContext(ctx))); err != nil {
+			e.end(err)
+		}
+	})
+}

@@ -1,0 +1,99 @@
+// Package server is one replica of Berth: it wires the components together,
+// and starts and stops them in an order that fails no admission.
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/healthz"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"berth.dev/berth/certs"
+	"berth.dev/berth/internal/cluster"
+	"berth.dev/berth/internal/scheme"
+)
+
+// stopTimeout bounds each wait for work that has been told to stop.
+const stopTimeout = 10 * time.Second
+
+// replica is what every mode of Berth runs on.
+type replica struct {
+	opts     Options
+	mgr      berthManager
+	keeper   *certs.Keeper
+	webhooks *webhookServer
+	// caches must all pass before the replica admits or campaigns.
+	caches      []healthz.Checker
+	stopRecords func()
+}
+
+// Run serves until the context ends or the lease is lost, then drains and returns nil. After a
+// lost lease the process should exit: its restart is a follower with no stale state.
+func Run(ctx context.Context, config *rest.Config, opts Options) error {
+	if err := opts.Validate(); err != nil {
+		return err
+	}
+	r, err := newReplica(ctx, unthrottled(config), opts)
+	if err == nil {
+		defer r.stopRecords()
+		err = r.wire(ctx)
+	}
+	switch {
+	case ctx.Err() != nil:
+		return nil // Told to stop while starting.
+	case err != nil:
+		return err
+	default:
+		return r.serve(ctx)
+	}
+}
+
+func newReplica(ctx context.Context, config *rest.Config, opts Options) (*replica, error) {
+	client, err := kubernetes.NewForConfig(protobuf(config))
+	if err != nil {
+		return nil, err
+	}
+	if err := awaitAPIServer(ctx, client, config.Host); err != nil {
+		return nil, err
+	}
+	r := &replica{opts: opts}
+	if r.keeper, err = certs.New(client, opts.TLS); err != nil {
+		return nil, err
+	}
+	if r.mgr.election, err = newElection(protobuf(config), opts.LeaseDuration); err != nil {
+		return nil, err
+	}
+	r.mgr.Manager, err = manager.New(config, manager.Options{
+		Scheme:                  scheme.New(),
+		Cache:                   cluster.CacheOptions(),
+		Logger:                  log.FromContext(ctx),
+		Metrics:                 metricsOptions(opts.MetricsAddress, client, r.keeper),
+		HealthProbeBindAddress:  opts.HealthAddress,
+		GracefulShutdownTimeout: new(stopTimeout),
+	})
+	if err != nil {
+		return nil, fmt.Errorf("start: %w", err)
+	}
+	r.webhooks = newWebhookServer(opts.WebhookAddress, r.keeper)
+	if err := errors.Join(
+		r.mgr.AddHealthzCheck("ping", healthz.Ping),
+		r.mgr.AddReadyzCheck("certificate", r.keeper.Ready),
+		r.mgr.AddReadyzCheck("webhooks", r.webhooks.ready()),
+	); err != nil {
+		return nil, err
+	}
+	r.mgr.events, r.stopRecords = newRecorder(ctx, client, r.mgr.GetScheme())
+	return r, nil
+}
+
+// awaitCache makes a component's cache a condition of readiness, at /readyz/NAME.
+func (r *replica) awaitCache(name string, ready healthz.Checker) error {
+	r.caches = append(r.caches, ready)
+	return r.mgr.AddReadyzCheck(name, ready)
+}

@@ -1,0 +1,85 @@
+package server
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"net/http"
+	"sync/atomic"
+
+	"sigs.k8s.io/controller-runtime/pkg/healthz"
+	"sigs.k8s.io/controller-runtime/pkg/webhook"
+
+	"berth.dev/berth/certs"
+)
+
+var errNotSynced = errors.New("waiting for the caches to fill")
+
+// webhookServer adds to controller-runtime's server what a start and a stop without failed
+// admissions need. It runs outside the manager, which would stop the caches before it.
+type webhookServer struct {
+	webhook.Server
+	// synced is set once the caches are filled. Before that any answer might be wrong.
+	synced   atomic.Bool
+	draining atomic.Bool
+	stopping atomic.Bool
+}
+
+func newWebhookServer(address string, keeper *certs.Keeper) *webhookServer {
+	host, port := splitAddress(address)
+	return &webhookServer{Server: webhook.NewServer(webhook.Options{Host: host, Port: port, TLSOpts: tlsOptions(keeper)})}
+}
+
+// tlsOptions leave out HTTP/2, which would pin each API server to one replica.
+func tlsOptions(keeper *certs.Keeper) []func(*tls.Config) {
+	return []func(*tls.Config){func(config *tls.Config) {
+		config.GetCertificate = keeper.GetCertificate
+		config.NextProtos = []string{"http/1.1"}
+		config.MinVersion = tls.VersionTLS12
+	}}
+}
+
+func (s *webhookServer) Register(path string, hook http.Handler) {
+	s.Server.Register(path, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if s.draining.Load() {
+			// The client closes after this answer. If we closed instead, it might be sending.
+			w.Header().Set("Connection", "close")
+		}
+		// The server cancels its requests when it stops. Only the caller's leaving should.
+		ctx, cancel := context.WithCancel(context.WithoutCancel(r.Context()))
+		defer cancel()
+		defer context.AfterFunc(r.Context(), func() {
+			if !s.stopping.Load() {
+				cancel()
+			}
+		})()
+		hook.ServeHTTP(w, r.WithContext(ctx))
+	}))
+}
+
+// canAnswer stays nil while the replica drains.
+func (s *webhookServer) canAnswer() error {
+	if !s.synced.Load() {
+		return errNotSynced
+	}
+	return nil
+}
+
+// ready passes once the server listens. That takes a connection, so it is tried only until then.
+func (s *webhookServer) ready() healthz.Checker {
+	started := s.StartedChecker()
+	var listening atomic.Bool
+	return func(r *http.Request) error {
+		switch {
+		case s.draining.Load():
+			return errors.New("shutting down")
+		case !s.synced.Load():
+			return errNotSynced
+		case listening.Load():
+			return nil
+		}
+		err := started(r)
+		listening.Store(err == nil)
+		return err
+	}
+}
