@@ -11,6 +11,7 @@ import (
 
 	"berth.dev/berth/api"
 	"berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/metrics"
 )
 
 // nodeReport is what the introspection routes say about a node.
@@ -82,19 +83,12 @@ func writeJSON[T nodeReport | map[string]nodeReport](w http.ResponseWriter, repo
 	_ = encoder.Encode(report) // the client has gone
 }
 
-var (
-	slotsDesc = prometheus.NewDesc("berth_slots", "Slots by phase, and by whether they are on a node or only in a subnet.",
-		[]string{"resource", "phase", "tier"}, nil)
-	nodesDesc = prometheus.NewDesc("berth_nodes", "Nodes that Berth manages, by their fault. Healthy ones have none.",
-		[]string{"resource", "reason"}, nil)
-)
-
 // gauges counts the ledger when it is scraped.
 type gauges struct{ *Allocator }
 
 func (gauges) Describe(out chan<- *prometheus.Desc) {
-	out <- slotsDesc
-	out <- nodesDesc
+	out <- metrics.Slots
+	out <- metrics.Nodes
 }
 
 func (g gauges) Collect(out chan<- prometheus.Metric) {
@@ -120,9 +114,9 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 		nodes[[2]string{string(record.Spec.Resource), string(reason)}]++
 	}
 	for labels, n := range slots {
-		out <- prometheus.MustNewConstMetric(slotsDesc, prometheus.GaugeValue, n, labels[:]...)
+		out <- prometheus.MustNewConstMetric(metrics.Slots, prometheus.GaugeValue, n, labels[:]...)
 	}
 	for labels, n := range nodes {
-		out <- prometheus.MustNewConstMetric(nodesDesc, prometheus.GaugeValue, n, labels[:]...)
+		out <- prometheus.MustNewConstMetric(metrics.Nodes, prometheus.GaugeValue, n, labels[:]...)
 	}
 }

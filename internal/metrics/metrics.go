@@ -2,17 +2,10 @@
 // registry. Every label takes its values from a fixed list in the code, never
 // from a pod, a node or an error message.
 //
-// Pool sizes are computed from the ledger at each scrape by the allocator's
-// collector. Queue depths are controller-runtime's workqueue_* metrics.
+// Queue depths are controller-runtime's workqueue_* metrics.
 package metrics
 
-import (
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promauto"
-	"sigs.k8s.io/controller-runtime/pkg/metrics"
-)
-
-var registry = promauto.With(metrics.Registry)
+import "github.com/prometheus/client_golang/prometheus"
 
 // Admission.
 var (
@@ -28,6 +21,27 @@ var (
 		Name: "berth_answers_total",
 		Help: "Requests for an address: served, deferred or refused, from which tier, and why.",
 	}, []string{"resource", "outcome", "source", "reason"})
+)
+
+// Computed at each scrape, on every replica.
+var (
+	// Slots gives the pool sizes.
+	Slots = registry.NewGaugeDesc(prometheus.GaugeOpts{
+		Name: "berth_slots",
+		Help: "Slots by phase, and by whether they are on a node or only in a subnet.",
+	}, []string{"resource", "phase", "tier"})
+
+	// Nodes is labelled by an api.Reason, or empty.
+	Nodes = registry.NewGaugeDesc(prometheus.GaugeOpts{
+		Name: "berth_nodes",
+		Help: "Nodes that Berth manages, by their fault. Healthy ones have none.",
+	}, []string{"resource", "reason"})
+
+	// ProviderHealthy says what /health/PROVIDER says.
+	ProviderHealthy = registry.NewGaugeDesc(prometheus.GaugeOpts{
+		Name: "berth_provider_healthy",
+		Help: "0 if EC2 denied or did not answer this replica's latest try at one of the provider's calls, else 1.",
+	}, []string{"provider"})
 )
 
 // EC2.

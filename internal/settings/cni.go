@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"berth.dev/berth/internal/cluster"
@@ -24,9 +23,23 @@ const (
 	windowsPrefix   = "windows-"
 )
 
+// CNIKeys lists the keys of the CNI's ConfigMap that Berth reads.
+func CNIKeys() []Key {
+	target := func(older, preset, meaning string) Key {
+		return Key{Name: windowsPrefix + older, Default: preset, Meaning: meaning + " Its older name is " + older + "."}
+	}
+	return []Key{
+		{Name: cooldownKey, Default: "60", Meaning: "Seconds for which a released ENI rests, at least 30."},
+		{Name: awsAllocatesKey, Default: "false", Meaning: "Turns AWS's own Windows allocator on. It must be off where Berth allocates for Windows."},
+		{Name: prefixesKey, Default: "false", Meaning: "Takes Windows addresses from /28 prefixes, not secondary IPs."},
+		target(warmIPsKey, "3", "Free addresses to keep on a Windows node, at least 1. With prefixes the default is 1."),
+		target(minimumIPsKey, "3", "The floor on a Windows node's used and free addresses together."),
+		target(warmPrefixesKey, "", "Wholly free prefixes to keep, when neither IP target is set."),
+	}
+}
+
 func isCNIKey(key string) bool {
-	return slices.Contains([]string{awsAllocatesKey, prefixesKey, cooldownKey, warmIPsKey, minimumIPsKey, warmPrefixesKey},
-		strings.TrimPrefix(key, windowsPrefix))
+	return slices.ContainsFunc(CNIKeys(), func(k Key) bool { return k.Name == key || k.Name == windowsPrefix+key })
 }
 
 // cniReader follows the rules of AWS's controller, so that one ConfigMap means the same to

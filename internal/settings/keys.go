@@ -16,7 +16,7 @@ const (
 	maxCount     = 1_000_000
 )
 
-// Key describes one key of Berth's ConfigMap.
+// Key describes one key of a ConfigMap.
 type Key struct {
 	Name, Default, Meaning string
 
