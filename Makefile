@@ -6,6 +6,7 @@ GOLANGCI_LINT_VERSION  := 2.12.2
 TOOLS          := $(CURDIR)/bin/tools
 CONTROLLER_GEN := bin/tools/controller-gen-$(CONTROLLER_GEN_VERSION)/controller-gen
 GOLANGCI_LINT  := bin/tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/bin/golangci-lint
+PROMTOOL       := bin/tools/prometheus/promtool
 
 # In CI, vet, the linter, the tests and the replicas they start all use the race build, so the
 # dependencies are compiled once.
@@ -15,10 +16,16 @@ PACKAGES     ?= ./...
 TESTFLAGS    ?=
 SANDBOX_DIR  ?= .sandbox
 SANDBOXFLAGS ?=
+IMAGE        ?=
+ARCHS        ?= amd64 arm64
+
+# The folders of the product's code. Given ./..., controller-gen would load tools/image too.
+PRODUCT    = $(filter-out bin tests tools,$(sort $(foreach file,$(wildcard */*.go */*/*.go),$(firstword $(subst /, ,$(file))))))
+GENERATED := api manifests docs/reference.md
 
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:
-.PHONY: help build demo sandbox test generate lint verify verify-generated tools
+.PHONY: help build demo sandbox test generate lint verify verify-generated verify-alerts image test-image tools
 
 # $(call slowly,WHAT,COMMAND) runs a command that may be silent for minutes, and shows that it is alive.
 define slowly
@@ -42,29 +49,46 @@ sandbox: build ## Keep such a cluster running until Ctrl-C (SANDBOXFLAGS="--zone
 
 # No cached results: Go cannot see that a test which builds berth depends on its source.
 test: ## Run unit and end-to-end tests, with the race detector if CI=true (PACKAGES=./policy TESTFLAGS=-v)
-	$(call slowly,Testing $(PACKAGES),go test $(RACE) -vet=off -count=1 -timeout 15m $(TESTFLAGS) $(PACKAGES))
+	$(call slowly,Testing $(PACKAGES),PATH="$(TOOLS)/prometheus:$$PATH" go test $(RACE) -vet=off -count=1 -timeout 15m $(TESTFLAGS) $(PACKAGES))
 
-generate: $(CONTROLLER_GEN) ## Regenerate deep copies, CRDs and RBAC from the Go source
+image: ## Write a multi-architecture image to bin/image, and push it if IMAGE=REGISTRY/REPOSITORY:TAG
+	$(call slowly,Building berth for $(ARCHS),(for arch in $(ARCHS); do \
+		CGO_ENABLED=0 GOOS=linux GOARCH=$$arch go build -trimpath -ldflags='-s -w' -o bin/linux-$$arch/berth ./cmd/berth || exit; done))
+	@rm -rf bin/image
+	@go run -C tools/image . -out "$(CURDIR)/bin/image" -push "$(IMAGE)" $(foreach arch,$(ARCHS),"$(CURDIR)/bin/linux-$(arch)/berth")
+
+test-image: ## Test the image packer, which is a module of its own
+	go test -C tools/image -count=1 .
+
+generate: $(CONTROLLER_GEN) ## Regenerate deep copies, CRDs, RBAC and docs/reference.md from the Go source
 	@rm -rf bin/crds
 	$(CONTROLLER_GEN) object crd paths=./api/... output:crd:dir=bin/crds
 	@cp bin/crds/berth.dev_*.yaml manifests/base/crds/
 	@cp bin/crds/vpcresources.k8s.aws_*.yaml manifests/aws-crds/
-	$(CONTROLLER_GEN) rbac:roleName=berth paths=./... output:rbac:dir=manifests/base/rbac
+	$(CONTROLLER_GEN) rbac:roleName=berth $(addprefix paths=./,$(addsuffix /...,$(PRODUCT))) output:rbac:dir=manifests/base/rbac
+	$(call slowly,Writing docs/reference.md,go test $(RACE) -vet=off -count=1 ./cmd/berth -run '^TestReference$$' -update-reference)
 
 lint: $(GOLANGCI_LINT) ## Run go vet and golangci-lint on code and tests
 	$(call slowly,Running go vet,go vet $(RACE) $(PACKAGES))
 	$(call slowly,Running golangci-lint,GOFLAGS="$$(go env GOFLAGS) $(RACE)" $(GOLANGCI_LINT) run $(PACKAGES))
 
-verify: verify-generated lint ## Run every check but the tests
+verify: verify-generated verify-alerts lint ## Run every check but the tests
 
 verify-generated: $(CONTROLLER_GEN) ## Regenerate, and fail if that changes anything
-	@before=$$(mktemp -d) && trap 'rm -rf "$$before"' EXIT && cp -R api manifests "$$before" && \
+	@before=$$(mktemp -d) && trap 'rm -rf "$$before"' EXIT && cp -R $(GENERATED) "$$before" && \
 	$(MAKE) --no-print-directory generate && \
-	if ! { diff -ru "$$before/api" api && diff -ru "$$before/manifests" manifests; }; then \
+	if ! (for path in $(GENERATED); do diff -ru "$$before/$${path##*/}" "$$path" || exit; done); then \
 		echo "Generated files were out of date and have been rewritten: commit them." >&2; exit 1; \
 	fi
 
-tools: $(CONTROLLER_GEN) $(GOLANGCI_LINT) ## Install the pinned tools under bin/tools
+verify-alerts: $(PROMTOOL) ## Test the alert rules with promtool
+	$(PROMTOOL) check rules manifests/monitoring/alerts.yaml
+	$(PROMTOOL) test rules manifests/monitoring/alerts_test.yaml
+
+tools: $(CONTROLLER_GEN) $(GOLANGCI_LINT) $(PROMTOOL) ## Install the tools under bin/tools
+
+$(PROMTOOL):
+	$(call slowly,Installing Prometheus,tools/fetch-prometheus $(@D))
 
 $(CONTROLLER_GEN):
 	$(call slowly,Installing controller-gen $(CONTROLLER_GEN_VERSION),\

@@ -5,6 +5,8 @@ metadata:
   namespace: berth-system
 spec:
   replicas: 2
+  # Time for every API server to learn of a new replica, before it counts as Available and an old one stops.
+  minReadySeconds: 5
   strategy:
     rollingUpdate:
       maxSurge: 1
@@ -19,6 +21,8 @@ spec:
     spec:
       serviceAccountName: berth
       priorityClassName: system-cluster-critical
+      # Covers --drain-delay, then the longest admission, then the workers.
+      terminationGracePeriodSeconds: 30
       nodeSelector:
         kubernetes.io/os: linux
       tolerations:
@@ -83,6 +87,7 @@ spec:
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 6
+          terminationMessagePolicy: FallbackToLogsOnError
           # No limits: memory grows with the cluster, and a throttled webhook slows every pod.
           resources:
             requests:

@@ -14,7 +14,7 @@ patches:
         path: /spec/template/spec/containers/0/args/-
         value: --cluster-name=
 
-  # 2. Give Berth AWS credentials. For IRSA, uncomment this patch and fill in the role.
+  # 2. Give Berth AWS credentials, with the policies in ../iam. For IRSA, fill in this patch.
   #    For keys, leave it and create a Secret instead:
   #      kubectl -n berth-system create secret generic berth-aws \
   #        --from-literal=AWS_ACCESS_KEY_ID=... --from-literal=AWS_SECRET_ACCESS_KEY=...
@@ -27,7 +27,7 @@ patches:
   #       annotations:
   #         eks.amazonaws.com/role-arn: arn:aws:iam::111122223333:role/berth
 
-# No image is published: build the Dockerfile, push the result and name it here.
+# No image is published: docs/install.md shows how to push one and name it here.
 images:
   - name: berth
     newName: berth

@@ -1,5 +1,5 @@
 # Berth beside AWS's managed controller: it enforces policy and audits drift, and allocates nothing.
-# It needs no AWS credentials. EKS owns AWS's CRDs, so they are left out.
+# AWS credentials (../iam/guard.json) are optional. EKS owns AWS's CRDs, so they are left out.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
