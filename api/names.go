@@ -48,6 +48,8 @@ const (
 const (
 	// CheckedLabel marks a pod that Berth saw at creation.
 	CheckedLabel = "berth.dev/checked"
+	// AllocateLabel on Berth's Lease has the leader's --allocate, parted by dots.
+	AllocateLabel = "berth.dev/allocate"
 	// FargateProfileLabel marks a pod meant for Fargate.
 	FargateProfileLabel = "eks.amazonaws.com/fargate-profile"
 	// ComputeTypeLabel tells EKS's special kinds of node apart.

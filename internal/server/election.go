@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -41,7 +42,7 @@ type election struct {
 	workers sync.WaitGroup
 }
 
-func newElection(config *rest.Config, lease time.Duration) (*election, error) {
+func newElection(config *rest.Config, lease time.Duration, allocate []string) (*election, error) {
 	renewDeadline := lease * 2 / 3
 	config = rest.CopyConfig(config)
 	config.Timeout = renewDeadline / 2 // One hung request must not cost the lease.
@@ -55,6 +56,7 @@ func newElection(config *rest.Config, lease time.Duration) (*election, error) {
 		LeaseMeta:  metav1.ObjectMeta{Namespace: api.Namespace, Name: api.Name},
 		Client:     leases,
 		LockConfig: resourcelock.ResourceLockConfig{Identity: identity()},
+		Labels:     map[string]string{api.AllocateLabel: strings.Join(slices.Compact(slices.Sorted(slices.Values(allocate))), ".")},
 	}}
 	e.elector, err = leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
 		Name:          api.Name,

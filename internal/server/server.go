@@ -66,7 +66,7 @@ func newReplica(ctx context.Context, config *rest.Config, opts Options) (*replic
 	if r.keeper, err = certs.New(client, opts.TLS); err != nil {
 		return nil, err
 	}
-	if r.mgr.election, err = newElection(protobuf(config), opts.LeaseDuration); err != nil {
+	if r.mgr.election, err = newElection(protobuf(config), opts.LeaseDuration, opts.Allocate); err != nil {
 		return nil, err
 	}
 	r.mgr.Manager, err = manager.New(config, manager.Options{
