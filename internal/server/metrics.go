@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/go-logr/logr"
+	"golang.org/x/time/rate"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -21,27 +22,36 @@ import (
 
 // metricsOptions serves plain HTTP on loopback. Anywhere else it takes TLS and a bearer token
 // that RBAC allows to get the path, since introspection lists every pod's address and groups.
-func metricsOptions(address string, client kubernetes.Interface, keeper *certs.Keeper) metricsserver.Options {
-	opts := metricsserver.Options{BindAddress: address}
-	if host, _ := splitAddress(address); address == off || host == "localhost" || net.ParseIP(host).IsLoopback() {
+func metricsOptions(o Options, client kubernetes.Interface, keeper *certs.Keeper) metricsserver.Options {
+	opts := metricsserver.Options{BindAddress: o.MetricsAddress}
+	if o.MetricsAddress == off || isLoopback(o.MetricsAddress) && !o.MetricsAuth {
 		return opts
 	}
+	// Anyone who can reach the port can cause a review, on a client that has no rate limit of its own.
+	reviews := rate.NewLimiter(20, 50)
 	opts.SecureServing, opts.TLSOpts = true, tlsOptions(keeper)
 	opts.FilterProvider = func(*rest.Config, *http.Client) (metricsserver.Filter, error) {
 		return func(log logr.Logger, next http.Handler) (http.Handler, error) {
-			return authorized(client, log, next), nil
+			return authorized(client, reviews, log, next), nil
 		}, nil
 	}
 	return opts
 }
 
+func isLoopback(address string) bool {
+	host, _ := splitAddress(address)
+	return host == "localhost" || net.ParseIP(host).IsLoopback()
+}
+
 // authorized does the work of controller-runtime's filter, which would link k8s.io/apiserver.
-func authorized(client kubernetes.Interface, log logr.Logger, next http.Handler) http.Handler {
+func authorized(client kubernetes.Interface, reviews *rate.Limiter, log logr.Logger, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		switch status, err := review(client, r); {
+		switch status, err := review(client, reviews, r); {
 		case err != nil:
 			log.Error(err, "Cannot review a request for metrics")
 			http.Error(w, "the API server did not review the request: try again", http.StatusServiceUnavailable)
+		case status == http.StatusTooManyRequests:
+			http.Error(w, "too many requests to review: try again in a second", status)
 		case status != http.StatusOK:
 			http.Error(w, "send a bearer token whose role has the verb get on this path under nonResourceURLs", status)
 		default:
@@ -50,10 +60,13 @@ func authorized(client kubernetes.Interface, log logr.Logger, next http.Handler)
 	})
 }
 
-func review(client kubernetes.Interface, r *http.Request) (status int, err error) {
+func review(client kubernetes.Interface, reviews *rate.Limiter, r *http.Request) (status int, err error) {
 	token, ok := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
 	if !ok || token == "" {
 		return http.StatusUnauthorized, nil
+	}
+	if !reviews.Allow() {
+		return http.StatusTooManyRequests, nil
 	}
 	who, err := client.AuthenticationV1().TokenReviews().Create(r.Context(),
 		&authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token}}, metav1.CreateOptions{})

@@ -35,7 +35,9 @@ type Options struct {
 	SweepInterval time.Duration
 
 	WebhookAddress, HealthAddress, MetricsAddress string
-	TLS                                           certs.Options
+	// MetricsAuth asks for HTTPS and a token on loopback too.
+	MetricsAuth bool
+	TLS         certs.Options
 
 	// DrainDelay is how long a replica keeps serving after it has turned unready.
 	DrainDelay    time.Duration

@@ -73,7 +73,7 @@ func newReplica(ctx context.Context, config *rest.Config, opts Options) (*replic
 		Scheme:                  scheme.New(),
 		Cache:                   cluster.CacheOptions(),
 		Logger:                  log.FromContext(ctx),
-		Metrics:                 metricsOptions(opts.MetricsAddress, client, r.keeper),
+		Metrics:                 metricsOptions(opts, client, r.keeper),
 		HealthProbeBindAddress:  opts.HealthAddress,
 		GracefulShutdownTimeout: new(stopTimeout),
 	})

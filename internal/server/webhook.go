@@ -45,8 +45,9 @@ func (s *webhookServer) Register(path string, hook http.Handler) {
 			// The client closes after this answer. If we closed instead, it might be sending.
 			w.Header().Set("Connection", "close")
 		}
-		// The server cancels its requests when it stops. Only the caller's leaving should.
-		ctx, cancel := context.WithCancel(context.WithoutCancel(r.Context()))
+		// The server cancels its requests when it stops. Only the caller's leaving should, or,
+		// since that goes unseen during a stop, a limit that is past every webhook's timeout.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), stopTimeout)
 		defer cancel()
 		defer context.AfterFunc(r.Context(), func() {
 			if !s.stopping.Load() {
