@@ -52,6 +52,7 @@ type Allocator struct {
 	Shared
 
 	providers map[api.Resource]*running
+	bookings  Bookings
 
 	waiting     *semaphore.Weighted
 	changes     signals
@@ -80,8 +81,9 @@ func New(ctx context.Context, mgr manager.Manager, opts Options) (*Allocator, er
 		return nil, errors.New("the number of workers and the sweep interval must both be positive")
 	}
 	a := &Allocator{
-		Shared:  Shared{Options: opts, Client: mgr.GetClient(), Supply: newSupply(opts.Directory)},
-		waiting: semaphore.NewWeighted(maxWaiting),
+		Shared:   Shared{Options: opts, Client: mgr.GetClient(), Supply: newSupply(opts.Directory)},
+		bookings: noBookings{},
+		waiting:  semaphore.NewWeighted(maxWaiting),
 	}
 	a.pods = work.Pool[podJob]{Name: "pods", Workers: opts.Workers, Leading: opts.Leading, Handle: a.tendPod}
 	a.cooling = work.Pool[string]{Name: "cooling", Workers: opts.Workers, Leading: opts.Leading, Handle: a.tendIdle}
@@ -108,7 +110,7 @@ func (a *Allocator) Allocates(resource api.Resource) bool {
 
 // Ready reports whether the caches that admission reads have synced. It does not depend on EC2.
 func (a *Allocator) Ready(*http.Request) error {
-	if !a.Slots.Synced() || !a.Records.Synced() {
+	if !a.Slots.Synced() || !a.Records.Synced() || !a.bookings.Synced() {
 		return errors.New("the ledger has not synced")
 	}
 	for _, p := range a.providers {

@@ -1,6 +1,7 @@
 package allocator
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -51,7 +52,7 @@ func (a *Allocator) newClaim(p *running, pod *corev1.Pod, nodeName string, group
 	}
 	return &claim{
 		Want: Want{
-			Node: record,
+			Node: record, Booking: a.bookings.For(pod),
 			Spec: v1alpha1.SlotSpec{Resource: p.Resource(), Subnet: record.Status.Subnet, Groups: groups},
 		},
 		provider: p,
@@ -109,6 +110,8 @@ func (c *claim) hold(slot *v1alpha1.Slot) {
 	holder.Since = metav1.NowMicro()
 	slot.Status.Phase, slot.Status.Holder = v1alpha1.Held, &holder
 	slot.Status.Instance, slot.Status.Node = c.Node.Name, c.Node.Spec.Node
+	// An address from elsewhere counts against the pod's booking too, which then gives one back.
+	slot.Status.Booking = cmp.Or(c.Booking, slot.Status.Booking)
 }
 
 // takeSpare holds the best spare, if there is one. A claim that already waits

@@ -64,7 +64,7 @@ func (e Env) Enrolled(ctx context.Context, resource api.Resource, node *corev1.N
 		ObjectMeta: metav1.ObjectMeta{Name: id},
 		Spec: v1alpha1.NodeRecordSpec{
 			Resource: resource, Node: node.Name, InstanceType: instance.Type,
-			Primary: v1alpha1.PrimaryENI{ID: primary.ID, Subnet: primary.Subnet, Groups: primary.Groups},
+			Primary: v1alpha1.PrimaryENI{ID: primary.ID, Subnet: primary.Subnet, Address: primary.IPv4, Groups: primary.Groups},
 		},
 	}
 	return record, e.Records.Create(ctx, record)

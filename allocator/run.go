@@ -20,7 +20,7 @@ func (l leader) Start(ctx context.Context) error {
 	if !l.catchUp(ctx) {
 		return nil
 	}
-	pools := []func(context.Context){l.pods.Open(), l.cooling.Open(), l.capacities.Open()}
+	pools := []func(context.Context){l.pods.Open(), l.cooling.Open(), l.capacities.Open(), l.bookings.Open()}
 	for _, p := range l.providers {
 		pools = append(pools, p.jobs.Open())
 	}

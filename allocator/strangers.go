@@ -1,6 +1,8 @@
 package allocator
 
 import (
+	"slices"
+
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -22,12 +24,14 @@ func (e Env) Strangers(p Provider, node string) []Stranger {
 		if annotation == "" || !Alive(pod) || len(e.Slots.HeldBy(string(pod.UID))) > 0 {
 			continue
 		}
-		if address := p.AddressIn(annotation); address != "" && len(e.Slots.WithAddress(address)) == 0 {
+		if address := p.AddressIn(annotation); address != "" && !slices.ContainsFunc(e.Slots.WithAddress(address), inEC2) {
 			strangers = append(strangers, Stranger{pod, annotation, address})
 		}
 	}
 	return strangers
 }
+
+func inEC2(slot *v1alpha1.Slot) bool { return slot.Status.Interface != "" }
 
 // Held returns the status of a Slot that holds a stranger's address for it.
 func (s Stranger) Held(record *v1alpha1.NodeRecord) v1alpha1.SlotStatus {

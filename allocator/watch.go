@@ -28,6 +28,7 @@ func (a *Allocator) slotChanged(old, cur *v1alpha1.Slot) {
 		return
 	}
 	p.SlotChanged(old, cur)
+	a.bookings.SlotChanged(old, cur)
 	for _, slot := range []*v1alpha1.Slot{old, cur} {
 		if slot == nil {
 			continue

@@ -158,6 +158,8 @@ func (p *provider) headroom(subnet string, ordered, leaving int, paused bool) in
 func (p *provider) noteUse(slot *v1alpha1.Slot, now time.Time) {
 	s := &slot.Status
 	switch {
+	case s.Booking != "":
+		// A batch says in advance what it needs, and nothing about what comes after it.
 	case s.Phase == v1alpha1.Held && onTrunk(slot):
 		p.lastRan[keyOf(slot)] = now
 	case s.Phase != v1alpha1.Held && !s.CoolUntil.IsZero() && onTrunk(slot) && s.Branch.Association.Since.Before(&s.CoolUntil):

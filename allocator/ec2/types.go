@@ -40,7 +40,7 @@ type Attachment struct {
 type Instance struct {
 	ID, Type   string
 	Terminated bool
-	// Interfaces have no addresses or tags here: describe them for those.
+	// Interfaces have no secondary addresses or tags here: describe them for those.
 	Interfaces []Interface
 }
 
@@ -121,6 +121,7 @@ func instanceOf(in *types.Instance) Instance {
 				Subnet:     aws.ToString(eni.SubnetId),
 				Trunk:      aws.ToString(eni.InterfaceType) == string(types.NetworkInterfaceTypeTrunk),
 				InUse:      true,
+				IPv4:       aws.ToString(eni.PrivateIpAddress),
 				Groups:     groupsOf(eni.Groups),
 				Attachment: Attachment{aws.ToString(a.AttachmentId), out.ID, aws.ToInt32(a.NetworkCardIndex), aws.ToInt32(a.DeviceIndex)},
 			})

@@ -39,9 +39,10 @@ type NodeRecordSpec struct {
 
 // PrimaryENI is the interface at an instance's device index 0.
 type PrimaryENI struct {
-	ID     string       `json:"id,omitempty"`
-	Subnet string       `json:"subnet,omitempty"`
-	Groups api.GroupSet `json:"groups,omitempty"`
+	ID      string       `json:"id,omitempty"`
+	Subnet  string       `json:"subnet,omitempty"`
+	Address string       `json:"address,omitempty"`
+	Groups  api.GroupSet `json:"groups,omitempty"`
 }
 
 // NodeRecordStatus is what the node can deliver.

@@ -6,6 +6,7 @@ import (
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	clientgo "k8s.io/client-go/kubernetes/scheme"
 
+	autoscaling "berth.dev/berth/api/autoscaling/v1"
 	eniconfig "berth.dev/berth/api/eniconfig/v1alpha1"
 	"berth.dev/berth/api/v1alpha1"
 	cninode "berth.dev/berth/api/vpcresources/v1alpha1"
@@ -21,6 +22,7 @@ func New() *runtime.Scheme {
 		cninode.AddToScheme,
 		sgp.AddToScheme,
 		eniconfig.AddToScheme,
+		autoscaling.AddToScheme,
 	)
 	utilruntime.Must(builder.AddToScheme(s))
 	return s

@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"berth.dev/berth/allocator"
+	"berth.dev/berth/allocator/booking"
 	"berth.dev/berth/allocator/ec2"
 	"berth.dev/berth/internal/cluster"
 	"berth.dev/berth/internal/policies"
@@ -85,7 +86,7 @@ func (r *replica) wireAllocator(ctx context.Context, opts allocator.Options) (_ 
 	if err != nil {
 		return nil, err
 	}
-	errs := []error{r.awaitCache("ledger", a.Ready)}
+	errs := []error{booking.Register(ctx, r.mgr, a), r.awaitCache("ledger", a.Ready)}
 	// Providers' health is for people and alerts. In a probe, an EC2 outage would take the webhooks down.
 	for name, check := range a.Health() {
 		errs = append(errs, r.mgr.AddMetricsServerExtraHandler("/health/"+name, healthPage(check)))

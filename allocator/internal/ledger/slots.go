@@ -8,6 +8,7 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/rand"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
@@ -31,6 +32,7 @@ const (
 	byAddress   = "address"
 	byInterface = "interface"
 	byIdle      = "idle"
+	byBooking   = "booking"
 )
 
 var slotIndexes = map[string]Index[*v1alpha1.Slot]{
@@ -38,6 +40,7 @@ var slotIndexes = map[string]Index[*v1alpha1.Slot]{
 	byHolder:    func(s *v1alpha1.Slot) []string { return keys(HolderKey(s.Status.Holder)) },
 	byInterface: func(s *v1alpha1.Slot) []string { return keys(s.Status.Interface) },
 	byAddress:   func(s *v1alpha1.Slot) []string { return keys(s.Status.Address) },
+	byBooking:   func(s *v1alpha1.Slot) []string { return keys(string(s.Status.Booking)) },
 	byIdle: func(s *v1alpha1.Slot) []string {
 		if s.Status.Phase == v1alpha1.Held {
 			return nil
@@ -66,6 +69,17 @@ func (s *Slots) WithInterface(eni string) []*v1alpha1.Slot { return s.by(byInter
 
 // Unheld returns a subnet's Slots that no pod holds.
 func (s *Slots) Unheld(subnet string) []*v1alpha1.Slot { return s.by(byIdle, subnet) }
+
+// Booked returns the Slots that are set aside for a booking, or held by its pods.
+func (s *Slots) Booked(uid types.UID) []*v1alpha1.Slot { return s.by(byBooking, string(uid)) }
+
+// Bookings returns the UIDs of the bookings that have Slots.
+func (s *Slots) Bookings() (uids []types.UID) {
+	for _, uid := range s.store.ListIndexFuncValues(byBooking) {
+		uids = append(uids, types.UID(uid))
+	}
+	return uids
+}
 
 // Take applies change to the first of the candidates that is still as the
 // caller saw it, and returns that one before and after. It returns nils if there is none.

@@ -116,6 +116,19 @@ func (t *Table[T]) Update(ctx context.Context, obj T, change func(T)) (T, error)
 	return obj, ErrChanged
 }
 
+// CreateAll is Create for each of the objects.
+func (t *Table[T]) CreateAll(ctx context.Context, objs []T) error {
+	return work.All(objs, func(obj T) error { return t.Create(ctx, obj) })
+}
+
+// SwapAll is Swap for each of the objects. It is not atomic.
+func (t *Table[T]) SwapAll(ctx context.Context, objs []T, change func(T)) error {
+	return work.All(objs, func(obj T) error {
+		_, err := t.Swap(ctx, obj, change)
+		return err
+	})
+}
+
 // Remove drops the object's finalizers and deletes it, if obj is still the current version.
 func (t *Table[T]) Remove(ctx context.Context, obj T) error {
 	obj, err := t.Swap(ctx, obj, func(o T) { o.SetFinalizers(nil) })

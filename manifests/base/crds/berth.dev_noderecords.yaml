@@ -71,6 +71,8 @@ spec:
               primary:
                 description: Primary is the instance's primary ENI.
                 properties:
+                  address:
+                    type: string
                   groups:
                     description: |-
                       GroupSet is a set of security group IDs, sorted and free of duplicates.

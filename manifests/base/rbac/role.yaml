@@ -36,6 +36,12 @@ rules:
   verbs:
   - create
 - apiGroups:
+  - ""
+  resources:
+  - podtemplates
+  verbs:
+  - get
+- apiGroups:
   - admissionregistration.k8s.io
   resourceNames:
   - berth
@@ -59,6 +65,20 @@ rules:
   - subjectaccessreviews
   verbs:
   - create
+- apiGroups:
+  - autoscaling.x-k8s.io
+  resources:
+  - provisioningrequests
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - autoscaling.x-k8s.io
+  resources:
+  - provisioningrequests/status
+  verbs:
+  - patch
 - apiGroups:
   - berth.dev
   resources:

@@ -1,0 +1,102 @@
+package windows
+
+import (
+	"slices"
+
+	"berth.dev/berth/internal/settings"
+)
+
+// demand is what a node's pool is measured against.
+type demand struct {
+	// Windows has the mode that is in force on this node.
+	settings.Windows
+	// positions is how many blocks the ENI takes, less those that it has and the ledger does not.
+	positions int
+	// pods and booked count the Slots that are waiting for an address.
+	pods, booked int
+	// probe asks for one free address whatever the targets, to learn when a fault is over.
+	probe bool
+	// mayTrade allows cooling blocks to be given back for fresh ones, which needs room in the subnet.
+	mayTrade bool
+}
+
+// plan is what to do next on a node.
+type plan struct {
+	// retire lists blocks whose free addresses go. revive lists prefixes that a pod got into while they were going.
+	retire, revive []block
+	// assign is the number of blocks to ask EC2 for.
+	assign int
+	// stuck means that a pod is waiting on a node that has no room, and will have none by waiting.
+	stuck bool
+}
+
+func (d demand) blockSize() int {
+	if d.Prefixes {
+		return prefixSize
+	}
+	return 1
+}
+
+// next returns the steps that bring a pool towards its targets.
+func next(blocks []block, d demand) (p plan) {
+	var (
+		kept                 []block
+		taken, ready, hoping int
+		vacant, vacating     = d.positions - len(blocks), 0
+	)
+	for _, b := range blocks {
+		if b.isPrefix() != d.Prefixes || (b.retiring > 0 && b.held+b.booked == 0) {
+			p.retire = append(p.retire, b)
+			if taken += b.held; b.held == 0 {
+				vacating++
+			}
+			continue
+		}
+		if b.retiring > 0 {
+			p.revive = append(p.revive, b)
+		}
+		kept = append(kept, b)
+		taken, ready, hoping = taken+b.held+b.booked+b.cooling, ready+b.ready, hoping+b.cooling
+	}
+	size := d.blockSize()
+	whole := slices.DeleteFunc(slices.Clone(kept), func(b block) bool { return b.ready < size })
+	// Pods take free addresses themselves. A booking gets only new ones.
+	forPods := ceil(d.pods-ready, size)
+	change := d.change(taken, ready, len(whole))
+	if change < 0 {
+		p.retire = append(p.retire, whole[:min(-change, len(whole))]...)
+	}
+	for _, b := range kept {
+		if d.mayTrade && forPods > vacant+vacating && b.cooling == len(b.slots) {
+			p.retire = append(p.retire, b)
+			vacating++
+		}
+	}
+	p.assign = max(min(change, vacant), 0)
+	p.stuck = forPods > 0 && vacant+vacating <= 0 && hoping == 0
+	return p
+}
+
+// change is how many blocks a pool lacks or, if negative, has to spare. Cooling
+// addresses are among the taken ones: they count towards the minimum, and are never spare.
+func (d demand) change(taken, ready, whole int) int {
+	size, waiting := d.blockSize(), d.pods+d.booked
+	lacking := waiting + max(d.WarmIPs, d.MinimumIPs-taken-waiting) - ready
+	if d.probe {
+		lacking = max(lacking, waiting+1-ready)
+	}
+	change := ceil(lacking, size)
+	if lacking < 0 {
+		change = lacking / size
+	}
+	if d.WarmPrefixes > 0 {
+		change = d.WarmPrefixes + ceil(waiting-(ready-whole*size), size) - whole
+	}
+	if d.booked > 0 {
+		change = max(change, ceil(d.booked, size))
+	}
+	return change
+}
+
+// ceil is the number of blocks that n addresses need.
+func ceil(n, size int) int { return (max(n, 0) + size - 1) / size }
