@@ -123,7 +123,7 @@ func startReplica(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if berth.policies, err = policies.New(mgr, view, store, nil); err != nil {
+	if berth.policies, err = policies.New(mgr, view, store, policies.VPC{}); err != nil {
 		return err
 	}
 	berth.mux = http.NewServeMux()

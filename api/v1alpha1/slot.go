@@ -124,6 +124,8 @@ type Branch struct {
 	IPv6         string `json:"ipv6,omitempty"`
 	SubnetCIDR   string `json:"subnetCIDR,omitempty"`
 	SubnetV6CIDR string `json:"subnetV6CIDR,omitempty"`
+	// Regrouped replaces the groups in the spec on an ENI that drift has updated. It is stored before the call.
+	Regrouped api.GroupSet `json:"regrouped,omitempty"`
 	// Association is the ENI's position on a trunk, stored before the call that takes it.
 	Association Association `json:"association,omitempty,omitzero"`
 	// Left is the position that the ENI left while it was cooling. That VLAN cools until CoolUntil.

@@ -30,6 +30,11 @@ func (in *Association) DeepCopy() *Association {
 func (in *Branch) DeepCopyInto(out *Branch) {
 	*out = *in
 	in.Created.DeepCopyInto(&out.Created)
+	if in.Regrouped != nil {
+		in, out := &in.Regrouped, &out.Regrouped
+		*out = make(api.GroupSet, len(*in))
+		copy(*out, *in)
+	}
 	in.Association.DeepCopyInto(&out.Association)
 	out.Left = in.Left
 }

@@ -135,5 +135,5 @@ func (s *Store) rules(ctx context.Context, namespace string) (policy.Rules, erro
 	if err != nil {
 		return policy.Rules{}, fmt.Errorf("read namespace %s: %w", namespace, err)
 	}
-	return policy.Rules{MaxGroups: s.settings.Get().MaxGroups, NamespaceAnnotations: annotations, Directory: s.groups}, nil
+	return policy.Rules{MaxGroups: s.settings.Get().MaxGroups, NamespaceAnnotations: annotations, Directory: s.names}, nil
 }

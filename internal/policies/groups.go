@@ -53,7 +53,7 @@ func (s *Store) Review(ctx context.Context, source *v1beta1.SecurityGroupPolicy)
 	}
 	p := policy.Compile(source)
 	review := rules.Review(p)
-	for _, id := range s.absentIDs(p) {
+	for _, id := range s.Absent(p.IDs) {
 		review.Warnings = append(review.Warnings, fmt.Sprintf(
 			"security group %s does not exist in the VPC, unless it is very new; its pods cannot start until you create it or correct the ID", id))
 	}
@@ -69,14 +69,15 @@ func (s *Store) refreshIfUnknown(p *policy.Policy) {
 		_, found := s.groups.IDOf(name)
 		return !found
 	}
-	if slices.ContainsFunc(p.Names, unknown) || len(s.absentIDs(p)) > 0 {
+	if s.names != nil && slices.ContainsFunc(p.Names, unknown) || len(s.Absent(p.IDs)) > 0 {
 		s.groups.Refresh()
 	}
 }
 
-func (s *Store) absentIDs(p *policy.Policy) []string {
+// Absent returns those of the groups that the last listing of the VPC lacked. With no listing there are none.
+func (s *Store) Absent(groups api.GroupSet) api.GroupSet {
 	if s.groups == nil || !s.groups.Known() {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Clone(p.IDs), func(id string) bool { return !policy.IsGroupID(id) || s.groups.Exists(id) })
+	return slices.DeleteFunc(slices.Clone(groups), func(id string) bool { return !policy.IsGroupID(id) || s.groups.Exists(id) })
 }

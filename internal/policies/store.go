@@ -34,13 +34,22 @@ type GroupDirectory interface {
 	OnChange(func())
 }
 
+// VPC is what a Store knows of security groups. The zero value is nothing.
+type VPC struct {
+	Groups GroupDirectory
+	// ByName lets policies give groups by name. Only an allocator of Berth's own would honour that.
+	ByName bool
+}
+
 // Store follows the policies of every namespace. It is safe for concurrent use.
 type Store struct {
 	view     *cluster.View
 	settings *settings.Store
 	groups   GroupDirectory
-	live     client.Reader
-	synced   func() bool
+	// names is nil where groups cannot be given by name.
+	names  policy.Directory
+	live   client.Reader
+	synced func() bool
 
 	mu         sync.RWMutex
 	namespaces map[string]*namespace
@@ -55,9 +64,11 @@ type namespace struct {
 }
 
 // New returns a store that fills once the manager starts. The CRD may be absent, or come later.
-// Where Berth does not allocate branch ENIs, groups is nil.
-func New(mgr manager.Manager, view *cluster.View, config *settings.Store, groups GroupDirectory) (*Store, error) {
-	s := &Store{view: view, settings: config, groups: groups, live: mgr.GetAPIReader(), namespaces: map[string]*namespace{}}
+func New(mgr manager.Manager, view *cluster.View, config *settings.Store, vpc VPC) (*Store, error) {
+	s := &Store{view: view, settings: config, groups: vpc.Groups, live: mgr.GetAPIReader(), namespaces: map[string]*namespace{}}
+	if vpc.ByName {
+		s.names = vpc.Groups
+	}
 	watched, err := cluster.WatchOptional(context.Background(), mgr, &v1beta1.SecurityGroupPolicy{}, s.observe)
 	if err != nil {
 		return nil, err
@@ -65,8 +76,8 @@ func New(mgr manager.Manager, view *cluster.View, config *settings.Store, groups
 	s.synced = watched.Synced
 	view.OnNamespace(s.observeNamespace)
 	config.OnChange(s.notifyAll)
-	if groups != nil {
-		groups.OnChange(s.notifyAll)
+	if s.groups != nil {
+		s.groups.OnChange(s.notifyAll)
 	}
 	return s, nil
 }

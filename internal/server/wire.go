@@ -8,12 +8,13 @@ import (
 	"slices"
 
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"berth.dev/berth/allocator"
 	"berth.dev/berth/allocator/booking"
 	"berth.dev/berth/allocator/ec2"
+	"berth.dev/berth/api"
 	"berth.dev/berth/internal/cluster"
+	"berth.dev/berth/internal/drift"
 	"berth.dev/berth/internal/policies"
 	"berth.dev/berth/internal/settings"
 	"berth.dev/berth/webhooks"
@@ -30,50 +31,59 @@ func (r *replica) wire(ctx context.Context) error {
 		return err
 	}
 	parts := allocator.Options{View: view, Settings: config}
-	allocates := len(r.opts.Allocate) > 0
-	if allocates {
-		if parts.EC2, parts.Directory, err = r.wireEC2(ctx, view); err != nil {
-			return err
-		}
-	} else {
-		log.FromContext(ctx).Info("Guard mode: with no access to EC2, Berth cannot check that groups exist, resolve their names or see the groups that an ENI has")
+	audit := drift.Options{
+		View: view, Settings: config, Client: r.mgr.GetClient(), Events: r.mgr.events,
+		Leading: r.mgr.election.fence.leading, Interval: r.opts.SweepInterval,
 	}
-	var groups policies.GroupDirectory
-	if slices.Contains(r.opts.Allocate, branchProvider) {
-		groups = parts.Directory
-	}
-	if parts.Policies, err = policies.New(r.mgr, view, config, groups); err != nil {
+	if err := r.wireEC2(ctx, &parts, &audit); err != nil {
 		return err
 	}
+	vpc := policies.VPC{Groups: parts.Directory, ByName: slices.Contains(r.opts.Allocate, branchProvider)}
+	if parts.Policies, err = policies.New(r.mgr, view, config, vpc); err != nil {
+		return err
+	}
+	audit.Policies = parts.Policies
 	hooks := webhooks.Options{View: view, Policies: parts.Policies, Events: r.mgr.events, Ready: r.webhooks.canAnswer}
-	if allocates {
-		if hooks.Allocator, err = r.wireAllocator(ctx, parts); err != nil {
+	if len(r.opts.Allocate) > 0 {
+		a, err := r.wireAllocator(ctx, parts)
+		if err != nil {
 			return err
 		}
+		hooks.Allocator, audit.Allocator = a, a
 	}
 	webhooks.Register(r.webhooks, hooks)
 	return errors.Join(
+		r.mgr.Add(drift.New(audit)),
 		r.awaitCache("cluster", view.Ready),
 		r.awaitCache("settings", config.Ready),
 		r.awaitCache("policies", parts.Policies.Ready),
 	)
 }
 
-func (r *replica) wireEC2(ctx context.Context, view *cluster.View) (*ec2.Client, *ec2.Directory, error) {
-	client, err := ec2.New(ctx, ec2.Options{
+func (r *replica) wireEC2(ctx context.Context, parts *allocator.Options, audit *drift.Options) (err error) {
+	guard := len(r.opts.Allocate) == 0
+	parts.EC2, err = ec2.New(ctx, ec2.Options{
 		Region:      r.opts.Region,
 		VPCID:       r.opts.VPCID,
 		RoleARN:     r.opts.RoleARN,
 		ClusterName: r.opts.ClusterName,
 		Share:       r.opts.EC2Share,
-		Nodes:       view,
-		Leading:     r.mgr.election.fence.leading,
+		Nodes:       parts.View,
+		Leading:     func() bool { return !guard && r.mgr.election.fence.leading() },
 	})
 	if err != nil {
-		return nil, nil, err
+		return err
 	}
-	directory := ec2.NewDirectory(client)
-	return client, directory, r.mgr.Add(directory)
+	client := parts.EC2
+	parts.Directory = ec2.NewDirectory(client)
+	if guard {
+		l := &lookout{client: client, directory: parts.Directory}
+		audit.ListENIs = l.branchGroups
+		return r.mgr.Add(l)
+	}
+	own := slices.Contains(r.opts.Allocate, branchProvider)
+	audit.ListENIs = func(ctx context.Context) (map[string]api.GroupSet, error) { return client.BranchGroups(ctx, own) }
+	return r.mgr.Add(parts.Directory)
 }
 
 func (r *replica) wireAllocator(ctx context.Context, opts allocator.Options) (_ *allocator.Allocator, err error) {

@@ -177,6 +177,12 @@ spec:
                     description: Permitted is set once the ENI has its INSTANCE-ATTACH
                       permission.
                     type: boolean
+                  regrouped:
+                    description: Regrouped replaces the groups in the spec on an ENI
+                      that drift has updated. It is stored before the call.
+                    items:
+                      type: string
+                    type: array
                   reused:
                     description: Reused is set once the ENI has been taken off a trunk.
                     type: boolean

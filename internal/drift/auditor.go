@@ -1,0 +1,182 @@
+package drift
+
+import (
+	"context"
+	"maps"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/tools/record"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"berth.dev/berth/api"
+	"berth.dev/berth/internal/cluster"
+	"berth.dev/berth/internal/policies"
+	"berth.dev/berth/internal/settings"
+	"berth.dev/berth/policy"
+)
+
+// Event reasons, on the pod.
+const (
+	eventDrift   = "SecurityGroupDrift"
+	eventUpdated = "SecurityGroupsUpdated"
+	eventEvicted = "DriftEviction"
+)
+
+// Allocator is the owner of Berth's ENIs. *allocator.Allocator documents the methods.
+type Allocator interface {
+	MadeWith(*corev1.Pod) (groups api.GroupSet, owned bool)
+	Regroup(context.Context, *corev1.Pod, api.GroupSet) error
+}
+
+// Options are what an Auditor needs. All but Allocator are required.
+type Options struct {
+	View     *cluster.View
+	Settings *settings.Store
+	Policies *policies.Store
+	Client   client.Client
+	Events   record.EventRecorder
+	// Leading reports whether this replica still holds the lease.
+	Leading func() bool
+	// Allocator is nil in guard mode.
+	Allocator Allocator
+	// ListENIs returns the groups of every branch ENI, by its ID. It is called once an Interval.
+	ListENIs func(context.Context) (map[string]api.GroupSet, error)
+	Interval time.Duration
+}
+
+// Auditor follows every running pod. It keeps nothing that a new leader could not work out again.
+type Auditor struct {
+	Options
+
+	// queue holds the pods to judge. A key with no name stands for its whole namespace.
+	queue    workqueue.TypedRateLimitingInterface[types.NamespacedName]
+	findings findings
+	enis     observations
+	// The remedy loop alone uses these.
+	rounds  map[types.UID]*round
+	retries map[types.UID]retry
+}
+
+// New returns an Auditor, which is to be started on the leader once the caches are filled.
+func New(opts Options) *Auditor {
+	return &Auditor{Options: opts, rounds: map[types.UID]*round{}, retries: map[types.UID]retry{}}
+}
+
+// Start audits until the context ends.
+func (a *Auditor) Start(ctx context.Context) error {
+	a.queue = workqueue.NewTypedRateLimitingQueueWithConfig(
+		workqueue.NewTypedItemExponentialFailureRateLimiter[types.NamespacedName](100*time.Millisecond, 10*time.Second),
+		workqueue.TypedRateLimitingQueueConfig[types.NamespacedName]{Name: "drift"})
+	context.AfterFunc(ctx, a.queue.ShutDown)
+	defer a.findings.open()()
+	a.watch()
+
+	var loops sync.WaitGroup
+	defer loops.Wait()
+	loops.Go(func() {
+		// No remedy rests on a stamp that EC2 could have corrected.
+		a.readEC2(ctx)
+		loops.Go(func() { wait.UntilWithContext(ctx, a.remedy, remedyInterval) })
+		_ = wait.PollUntilContextCancel(ctx, a.Interval, false, func(ctx context.Context) (bool, error) {
+			a.readEC2(ctx)
+			return false, nil
+		})
+	})
+	for a.next(ctx) { //nolint:revive // the work is in the condition
+	}
+	return nil
+}
+
+func (a *Auditor) watch() {
+	namespace := func(name string) { a.queue.Add(types.NamespacedName{Namespace: name}) }
+	a.Policies.OnChange(namespace)
+	a.View.OnPod(func(old, cur *corev1.Pod) {
+		if cur == nil {
+			cur = old
+		}
+		a.queue.Add(client.ObjectKeyFromObject(cur))
+	})
+	a.View.OnServiceAccount(func(old, cur *corev1.ServiceAccount) {
+		relabelled := old == nil || cur == nil || !maps.Equal(old.Labels, cur.Labels)
+		if cur == nil {
+			cur = old
+		}
+		if relabelled && a.Policies.Index(cur.Namespace).UsesAccounts() {
+			namespace(cur.Namespace)
+		}
+	})
+	// A namespace that has lost its last policy is not among those that Policies tells of.
+	a.Settings.OnChange(func() {
+		for _, e := range a.findings.all() {
+			a.queue.Add(client.ObjectKeyFromObject(e.pod))
+		}
+	})
+}
+
+func (a *Auditor) next(ctx context.Context) bool {
+	key, stopped := a.queue.Get()
+	if stopped {
+		return false
+	}
+	defer a.queue.Done(key)
+	if key.Name == "" {
+		for _, pod := range a.View.PodsIn(key.Namespace) {
+			a.queue.Add(client.ObjectKeyFromObject(pod))
+		}
+	} else if err := a.audit(ctx, key); err != nil && ctx.Err() == nil {
+		log.FromContext(ctx).Error(err, "Cannot check a pod for drift; trying again", "pod", key)
+		a.queue.AddRateLimited(key)
+	} else {
+		a.queue.Forget(key)
+	}
+	return ctx.Err() == nil
+}
+
+// audit brings one pod's finding up to date, and reports it if it is news.
+func (a *Auditor) audit(ctx context.Context, key types.NamespacedName) error {
+	e, err := a.judge(ctx, a.View.Pod(key.Namespace, key.Name), a.Policies.Grant)
+	if err != nil {
+		return err
+	}
+	if a.findings.set(key, e, time.Now()) {
+		a.Events.Event(e.pod, corev1.EventTypeWarning, eventDrift, e.report())
+	}
+	return nil
+}
+
+type grantFunc func(context.Context, *corev1.Pod, policy.Kind) (policy.Grant, error)
+
+// judge returns nil for a pod, which may be nil itself, that has not drifted.
+func (a *Auditor) judge(ctx context.Context, pod *corev1.Pod, grant grantFunc) (*entry, error) {
+	if pod == nil || !Running(pod) {
+		return nil, nil
+	}
+	facts := Facts{Pod: pod, InEC2: a.enis.of(eniOf(pod))}
+	if len(pod.Annotations) == 0 && a.Policies.Index(pod.Namespace) == nil {
+		return nil, nil // The cache keeps only annotations that concern Berth, so this is most pods.
+	}
+	var err error
+	if facts.Node, err = a.Policies.Node(ctx, pod.Spec.NodeName); err != nil {
+		return nil, err
+	}
+	if facts.Grant, err = grant(ctx, pod, KindOf(pod, facts.Node)); err != nil {
+		return nil, err
+	}
+	var owned bool
+	if a.Allocator != nil {
+		facts.Made, owned = a.Allocator.MadeWith(pod)
+	}
+	finding, drifted := Compare(facts)
+	if !drifted {
+		return nil, nil
+	}
+	e := &entry{Finding: finding, pod: pod, mode: a.Settings.Get().Drift}
+	e.obstacle = obstacle(e.mode, finding, pod, owned, a.Policies.Absent(finding.Want))
+	return e, nil
+}

@@ -1,0 +1,94 @@
+package drift
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"berth.dev/berth/internal/metrics"
+)
+
+// +kubebuilder:rbac:groups="",resources=pods/eviction,verbs=create
+
+// evictOne tries to evict the first pod whose controller can spare it.
+func (a *Auditor) evictOne(ctx context.Context, entries []*entry, now time.Time) {
+	drifted := map[types.UID][]*entry{}
+	for _, e := range entries {
+		owner := replacer(e.pod).UID
+		drifted[owner] = append(drifted[owner], e)
+	}
+	waiting := a.tendRounds(drifted, now)
+	i := slices.IndexFunc(entries, func(e *entry) bool {
+		owner := replacer(e.pod).UID
+		return !waiting[owner] && a.due(e, owner, now)
+	})
+	if i < 0 {
+		return
+	}
+	e := entries[i]
+	owner := replacer(e.pod).UID
+	next := newRound(e, a.podsOf(e.pod.Namespace, owner), now)
+	switch evicted, err := a.evict(ctx, e); {
+	case ctx.Err() != nil:
+	case apierrors.IsTooManyRequests(err):
+		a.failed(e, owner, "blocked", fmt.Sprintf("the pod cannot be evicted yet: %v", err))
+	case err != nil:
+		a.failed(e, owner, "failed", fmt.Sprintf("cannot evict the pod: %v", err))
+	case evicted:
+		a.rounds[owner] = next
+		delete(a.retries, owner)
+		metrics.DriftActions.WithLabelValues(string(e.mode), "done").Inc()
+		a.Events.Eventf(e.pod, corev1.EventTypeNormal, eventEvicted, "Evicted, so that its replacement gets groups %s", e.Want)
+	}
+}
+
+// tendRounds forgets the rounds that are over, and returns the controllers that must lose no pod now.
+func (a *Auditor) tendRounds(drifted map[types.UID][]*entry, now time.Time) (waiting map[types.UID]bool) {
+	waiting = map[types.UID]bool{}
+	for owner, r := range a.rounds {
+		if e := r.driftedAgain(drifted[owner], now); e != nil {
+			if !r.futile {
+				a.Events.Eventf(e.pod, corev1.EventTypeWarning, eventDrift, "%s: this pod replaces one that was evicted, and has drifted in the same way, "+
+					"so Berth evicts no more of its controller's pods for an hour; check that the webhook configuration covers it, and what other webhooks do to it", e.Cause)
+			}
+			waiting[owner], r.futile = true, true
+		} else {
+			waiting[owner] = !r.replaced(a.podsOf(r.namespace, owner), now)
+		}
+		if waiting[owner] || len(drifted[owner]) > 0 {
+			r.busy = now
+		} else if now.Sub(r.busy) >= settle {
+			delete(a.rounds, owner)
+		}
+	}
+	return waiting
+}
+
+func (a *Auditor) podsOf(namespace string, owner types.UID) []*corev1.Pod {
+	return slices.DeleteFunc(a.View.PodsIn(namespace), func(pod *corev1.Pod) bool {
+		controller := metav1.GetControllerOfNoCopy(pod)
+		return controller == nil || controller.UID != owner
+	})
+}
+
+func (a *Auditor) evict(ctx context.Context, e *entry) (evicted bool, err error) {
+	if stands, err := a.stands(ctx, e); !stands {
+		return false, err
+	}
+	// The cached pod is shared, so a reference stands in for it.
+	name := metav1.ObjectMeta{Namespace: e.pod.Namespace, Name: e.pod.Name}
+	err = a.Client.SubResource("eviction").Create(ctx, &corev1.Pod{ObjectMeta: name}, &policyv1.Eviction{
+		ObjectMeta: name, DeleteOptions: metav1.NewPreconditionDeleteOptions(string(e.pod.UID)),
+	})
+	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
+		return false, nil // It has gone, or a namesake has taken its place.
+	}
+	return err == nil, err
+}

@@ -1,0 +1,84 @@
+package drift
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"berth.dev/berth/internal/metrics"
+	"berth.dev/berth/internal/settings"
+)
+
+// entry is a drifted pod. It does not change once it is in the table.
+type entry struct {
+	Finding
+
+	pod  *corev1.Pod
+	mode settings.Drift
+	// obstacle says why the mode's remedy does not apply to this pod, or is empty.
+	obstacle string
+	since    time.Time
+}
+
+func (e *entry) report() string {
+	text := fmt.Sprintf("%s: %s", e.Cause, e.Message)
+	if e.obstacle != "" {
+		text += fmt.Sprintf(". Under drift: %s it is only reported, because %s", e.mode, e.obstacle)
+	}
+	return text
+}
+
+// remediable reports whether Berth is to act on the pod.
+func (e *entry) remediable() bool { return e.mode != settings.DriftReport && e.obstacle == "" }
+
+// same reports whether two entries, which may be nil, say the same of the same pod.
+func same(a, b *entry) bool {
+	return a != nil && b != nil && a.pod.UID == b.pod.UID && a.report() == b.report()
+}
+
+// findings is the table of drifted pods, which the gauge mirrors.
+type findings struct {
+	mu      sync.Mutex
+	entries map[types.NamespacedName]*entry
+}
+
+// open starts the gauge at zero. Its result takes the gauge away, so that only a leader exports it.
+func (f *findings) open() (closed func()) {
+	f.entries = map[types.NamespacedName]*entry{}
+	for _, cause := range Causes() {
+		metrics.Drift.WithLabelValues(string(cause)).Set(0)
+	}
+	return metrics.Drift.Reset
+}
+
+// set stores a pod's entry, or removes it for nil. It reports whether the entry is news.
+func (f *findings) set(key types.NamespacedName, e *entry, now time.Time) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	old := f.entries[key]
+	if old != nil {
+		metrics.Drift.WithLabelValues(string(old.Cause)).Dec()
+		delete(f.entries, key)
+	}
+	if e == nil {
+		return false
+	}
+	metrics.Drift.WithLabelValues(string(e.Cause)).Inc()
+	f.entries[key], e.since = e, now
+	if same(old, e) {
+		e.since = old.since
+		return false
+	}
+	return true
+}
+
+func (f *findings) all() []*entry {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return slices.Collect(maps.Values(f.entries))
+}
