@@ -108,16 +108,16 @@ func (p *Policy) Resolve(directory Directory) (api.GroupSet, *v1alpha1.Fault) {
 
 func (p *Policy) lookUp(name string, directory Directory) (string, *v1alpha1.Fault) {
 	if directory == nil {
-		return "", faultf(api.UnknownGroup, "policy %s gives group %q by name, and %s works only where Berth allocates branch ENIs; "+
+		return "", faultf(api.UnknownGroup, "policy %s gives group %.255q by name, and %s works only where Berth allocates branch ENIs; "+
 			"put the group's ID in spec.securityGroups.groupIds", p.Name, name, api.GroupNamesAnnotation)
 	}
 	if !directory.Known() {
-		return "", faultf(api.EC2Unavailable, "policy %s gives group %q by name, and Berth has not listed the VPC's groups yet; "+
+		return "", faultf(api.EC2Unavailable, "policy %s gives group %.255q by name, and Berth has not listed the VPC's groups yet; "+
 			"try again, and if this lasts check that Berth may call ec2:DescribeSecurityGroups", p.Name, name)
 	}
 	id, found := directory.IDOf(name)
 	if !found {
-		return "", faultf(api.UnknownGroup, "policy %s names group %q, and no security group in the VPC has that name; "+
+		return "", faultf(api.UnknownGroup, "policy %s names group %.255q, and no security group in the VPC has that name; "+
 			"create the group or correct the policy's annotation %s", p.Name, name, api.GroupNamesAnnotation)
 	}
 	return id, nil
@@ -141,8 +141,8 @@ func (r Rules) permit(p *Policy, groups api.GroupSet) *v1alpha1.Fault {
 	if len(outside) == 0 {
 		return nil
 	}
-	return faultf(GroupNotAllowed, "policy %s names %s, which namespace %s may not use; change the policy, "+
-		"or have an administrator add to the namespace's annotation %s (now %q)",
+	return faultf(GroupNotAllowed, "policy %s names %.400s, which namespace %s may not use; change the policy, "+
+		"or have an administrator add to the namespace's annotation %s (now %.400q)",
 		p.Name, outside, p.Namespace, api.AllowedGroupsAnnotation, list)
 }
 

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -92,8 +93,8 @@ func (p *Policy) compileSelector(field string, source *metav1.LabelSelector) lab
 	selector, err := metav1.LabelSelectorAsSelector(source)
 	if err != nil {
 		p.Inert = field + " is invalid"
-		p.Problems = append(p.Problems, fmt.Sprintf("%s is invalid: %v; write it as a Kubernetes label selector, "+
-			"whose operators are In and NotIn with values, Exists and DoesNotExist without", field, err))
+		p.Problems = append(p.Problems, fmt.Sprintf("%s is invalid: %.400v; write it as a Kubernetes label selector, "+
+			"whose operators are In and NotIn with values, Exists and DoesNotExist without", field, printable(err.Error())))
 		return nil
 	}
 	requirements, _ := selector.Requirements()
@@ -115,7 +116,7 @@ func (p *Policy) checkGroups() {
 		// EC2 reserves the prefix, so no group can have such a name.
 		if strings.HasPrefix(name, "sg-") {
 			p.Problems = append(p.Problems, fmt.Sprintf(
-				"annotation %s: %q is not a group's name; put IDs in spec.securityGroups.groupIds", api.GroupNamesAnnotation, name))
+				"annotation %s: %.64q is not a group's name; put IDs in spec.securityGroups.groupIds", api.GroupNamesAnnotation, name))
 		}
 	}
 }
@@ -128,7 +129,7 @@ func (p *Policy) readWarmPerNode(annotations map[string]string) {
 	n, err := strconv.Atoi(strings.TrimSpace(value))
 	if err != nil || n < 0 {
 		p.Problems = append(p.Problems, fmt.Sprintf(
-			"annotation %s: %q is not a count; write a whole number, 0 or more", api.WarmPerNodeAnnotation, value))
+			"annotation %s: %.64q is not a count; write a whole number, 0 or more", api.WarmPerNodeAnnotation, value))
 		return
 	}
 	p.WarmPerNode = n
@@ -141,8 +142,18 @@ func IsGroupID(text string) bool {
 }
 
 func notAnID(text string) string {
-	return fmt.Sprintf("%q is not a security group ID; write sg- and 8 or 17 lower-case hex digits, "+
+	return fmt.Sprintf("%.64q is not a security group ID; write sg- and 8 or 17 lower-case hex digits, "+
 		"or give a group's name in the policy's annotation %s", text, api.GroupNamesAnnotation)
+}
+
+// printable is for the selector library's errors, which repeat a bad key unquoted.
+func printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsPrint(r) {
+			return r
+		}
+		return unicode.ReplacementChar
+	}, text)
 }
 
 // splitList reads items parted by commas or line breaks. Spaces do not part
