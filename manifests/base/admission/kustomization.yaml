@@ -1,4 +1,4 @@
-# What the API server sends to Berth, and what it does when no replica answers: see docs/enforcement.md.
+# What the API server sends to Berth, and what it does when no replica answers: see docs/security.md.
 # As written, Berth allocates both kinds of address. For each kind left out of --allocate, add its
 # component to the overlay: without-branch, without-windows.
 #
