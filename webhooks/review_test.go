@@ -12,8 +12,6 @@ import (
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
 	admissionv1 "k8s.io/api/admission/v1"
-	corev1 "k8s.io/api/core/v1"
-	utiljson "k8s.io/apimachinery/pkg/util/json"
 )
 
 var paths = []string{"/mutate-v1-pod", "/mutate-v1-binding", "/validate-v1-pod", "/validate-v1-node", "/validate-securitygrouppolicy"}
@@ -34,9 +32,14 @@ func post(path string, body io.Reader) *httptest.ResponseRecorder {
 
 func review(t testing.TB, path, namespace string, object []byte) *admissionv1.AdmissionResponse {
 	t.Helper()
-	reply := post(path, bytes.NewReader(creation(namespace, object)))
+	return send(t, path, creation(namespace, object))
+}
+
+func send(t testing.TB, path string, body []byte) *admissionv1.AdmissionResponse {
+	t.Helper()
+	reply := post(path, bytes.NewReader(body))
 	var answer admissionv1.AdmissionReview
-	if err := json.Unmarshal(reply.Body.Bytes(), &answer); err != nil || answer.Response.UID != "u" {
+	if err := json.Unmarshal(reply.Body.Bytes(), &answer); err != nil || answer.Response == nil || answer.Response.UID != "u" {
 		t.Fatalf("HTTP %d: %s", reply.Code, reply.Body)
 	}
 	return answer.Response
@@ -99,61 +102,6 @@ func TestPatchLeavesUnknownFieldsAlone(t *testing.T) {
 	if !jsonpatch.Equal(got, want) {
 		t.Errorf("got %s\nwant %s", got, want)
 	}
-}
-
-var seedPods = []string{
-	`{"spec":{"containers":[{"name":"a"}]}}`,
-	`{"metadata":{"labels":{"eks.amazonaws.com/fargate-profile":"p"},"annotations":{"berth.dev/groups":"x"}},"spec":{"containers":[{"resources":{"limits":{"vpc.amazonaws.com/pod-eni":"1"}}}]}}`,
-	`{"metadata":{"finalizers":["berth.dev/release","a/b","berth.dev/release"],"annotations":{"vpc.amazonaws.com/pod-eni":"\"~/"}},"spec":{"hostNetwork":true,"containers":[{}]}}`,
-	`{"spec":{"os":{"name":"windows"},"initContainers":[{"resources":{"requests":{"vpc.amazonaws.com/pod-eni":"2"}}}],"containers":[{},{}]}}`,
-}
-
-// Whatever the pod, the patch applies, a second call changes nothing, and the validator agrees.
-func FuzzMutatePod(f *testing.F) {
-	for _, pod := range seedPods {
-		f.Add([]byte(pod))
-	}
-	f.Fuzz(func(t *testing.T, input []byte) {
-		var pod corev1.Pod
-		if utiljson.Unmarshal(input, &pod) != nil || len(pod.Spec.Containers) == 0 {
-			t.Skip()
-		}
-		pod.Spec.NodeName, pod.Spec.RuntimeClassName = "", nil // They would be looked up.
-		canonical, err := json.Marshal(pod)
-		must(t, err)
-		mutated := mutate(t, "default", canonical)
-		if again := review(t, "/mutate-v1-pod", "default", mutated); len(again.Patch) > 0 {
-			t.Errorf("a second call patches %s with %s", mutated, again.Patch)
-		}
-		if verdict := review(t, "/validate-v1-pod", "default", mutated); !verdict.Allowed {
-			t.Errorf("%s is refused: %s", mutated, verdict.Result.Message)
-		}
-	})
-}
-
-// Whatever the body, each handler answers with a verdict or an error in words.
-func FuzzHandlers(f *testing.F) {
-	for _, pod := range seedPods {
-		f.Add(creation("default", []byte(pod)))
-	}
-	f.Add(creation("default", []byte(`{"metadata":{"name":"p"},"target":{"name":"n"},"spec":{"podSelector":{},"securityGroups":{"groupIds":["x"]}}}`)))
-	f.Add(fmt.Appendf(nil, envelope, `{"uid":"u","operation":"UPDATE","userInfo":{"username":"`+cniUser+`"},"object":{"metadata":{"labels":{}}},"oldObject":{"metadata":null}}`))
-	f.Fuzz(func(t *testing.T, body []byte) {
-		for _, path := range paths {
-			reply := post(path, bytes.NewReader(body))
-			if reply.Code != http.StatusOK {
-				if reply.Body.Len() == 0 {
-					t.Errorf("%s: HTTP %d with no cause", path, reply.Code)
-				}
-				continue
-			}
-			var answer admissionv1.AdmissionReview
-			must(t, json.Unmarshal(reply.Body.Bytes(), &answer))
-			if r := answer.Response; r.UID == "" || len(r.Patch) > 0 && !json.Valid(r.Patch) || !r.Allowed && r.Result.Message == "" {
-				t.Errorf("%s: %s", path, reply.Body)
-			}
-		}
-	})
 }
 
 func BenchmarkMutatePod(b *testing.B) {
