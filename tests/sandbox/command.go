@@ -12,6 +12,7 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"berth.dev/berth/api"
 	"berth.dev/berth/tests/internal/checker"
@@ -36,7 +37,10 @@ func (s *Sandbox) startBerth(ctx context.Context, b bundle) error {
 	if err := s.Replicas.Scale(ctx, s.opts.Replicas); err != nil {
 		return err
 	}
-	return s.awaitWebhooks(ctx, b)
+	if err := s.awaitWebhooks(ctx, b); err != nil {
+		return err
+	}
+	return client.IgnoreNotFound(s.Client.Delete(ctx, s.probePolicy()))
 }
 
 func (s *Sandbox) serviceAccountKubeconfig(ctx context.Context, account string) (string, error) {

@@ -28,21 +28,22 @@ func probePod() *corev1.Pod {
 	return &corev1.Pod{ObjectMeta: probeMeta, Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "probe", Image: "probe"}}}}
 }
 
+// probePolicy has no selector, so Berth guards its namespace and prepares no ENI for it.
 func (s *Sandbox) probePolicy() *v1beta1.SecurityGroupPolicy {
 	return &v1beta1.SecurityGroupPolicy{ObjectMeta: probeMeta, Spec: v1beta1.SecurityGroupPolicySpec{
-		PodSelector:    &metav1.LabelSelector{MatchLabels: map[string]string{"app": probeMeta.Name}},
 		SecurityGroups: v1beta1.SecurityGroups{GroupIDs: s.Info.SecurityGroups[:1]},
 	}}
 }
 
 // awaitPolicies returns once each admission policy has refused a pod. That takes a stored
 // SecurityGroupPolicy and a pod that Berth has not labelled, so it runs before Berth does.
+// The policy stays for awaitWebhooks.
 func (s *Sandbox) awaitPolicies(ctx context.Context, b bundle) error {
 	policies := b.only("ValidatingAdmissionPolicy")
 	if len(policies) == 0 {
 		return nil
 	}
-	err := await(ctx, "the admission policies", func(ctx context.Context) error {
+	return await(ctx, "the admission policies", func(ctx context.Context) error {
 		// The controller manager would make this account too, but later.
 		account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: probeMeta.Namespace, Name: "default"}}
 		for _, obj := range []client.Object{account, s.probePolicy()} {
@@ -62,10 +63,6 @@ func (s *Sandbox) awaitPolicies(ctx context.Context, b bundle) error {
 		}
 		return err
 	})
-	if err != nil {
-		return err
-	}
-	return s.Client.Delete(ctx, s.probePolicy())
 }
 
 // awaitWebhooks returns once each webhook has been called and, if a replica runs, has answered.
@@ -118,7 +115,10 @@ func (s *Sandbox) sendProbes(ctx context.Context) error {
 	checked, windows := probePod(), probePod()
 	checked.Labels = map[string]string{api.CheckedLabel: "true"}
 	windows.Spec.OS = &corev1.PodOS{Name: corev1.Windows}
-	for _, obj := range []client.Object{checked, windows, s.probePolicy()} {
+	windows.Namespace = metav1.NamespaceDefault // one with no policy
+	policy := s.probePolicy()
+	policy.Name += "-dry-run"
+	for _, obj := range []client.Object{checked, windows, policy} {
 		_ = s.Client.Create(ctx, obj, client.DryRunAll)
 	}
 

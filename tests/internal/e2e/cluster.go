@@ -1,0 +1,139 @@
+// Package e2e is what end-to-end tests are written with.
+//
+// A sandbox costs seconds of CPU, so one test starts a Cluster and its subtests
+// each play a Scene on it, with a namespace, subnets and nodes of their own.
+// Scenes can run in parallel unless they change settings, EC2 faults or replicas.
+package e2e
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/go-logr/logr"
+	"k8s.io/klog/v2"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"berth.dev/berth/tests/sandbox"
+)
+
+// Cooldown is the setting of that name on a Cluster.
+const Cooldown = 2 * time.Second
+
+var (
+	program func() (string, error)
+	// running bounds the sandboxes. Tests mostly wait, so more run than there are cores.
+	running = make(chan struct{}, 3)
+)
+
+// Main is a test package's TestMain. Berth is built once, unless $BERTH names a program to use.
+func Main(m *testing.M) int {
+	log.SetLogger(logr.Discard())
+	klog.SetLogger(logr.Discard())
+	_ = flag.Set("test.parallel", "100") // a default: the command line is parsed later
+	dir, err := os.MkdirTemp("", "berth-build-")
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		return 1
+	}
+	defer os.RemoveAll(dir) //nolint:errcheck // temporary
+	program = sync.OnceValues(func() (string, error) {
+		if path := os.Getenv("BERTH"); path != "" {
+			return filepath.Abs(path)
+		}
+		return sandbox.Build(context.Background(), dir)
+	})
+	return m.Run()
+}
+
+// Berth returns the path of the program under test.
+func Berth(t testing.TB) string {
+	t.Helper()
+	path, err := program()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+// Cluster is a sandbox that belongs to a test.
+type Cluster struct {
+	*sandbox.Sandbox
+	scenes atomic.Int32
+}
+
+// Start returns a sandbox with two replicas, no nodes, a quick EC2, a short
+// cooldown and no refills, unless configure says otherwise. When the test ends,
+// it fails on a broken invariant or a crashed replica.
+func Start(t testing.TB, configure ...func(*sandbox.Options)) *Cluster {
+	t.Helper()
+	opts := sandbox.Defaults()
+	opts.Berth, opts.LinuxNodes, opts.WindowsNodes, opts.EC2Latency = Berth(t), 0, 0, 30*time.Millisecond
+	opts.Settings = map[string]string{"cooldown": Cooldown.String(), "warm-per-node": "0", "warm-per-subnet": "0"}
+	opts.ServeFlags = []string{"--drain-delay=1s"}
+	for _, change := range configure {
+		change(&opts)
+	}
+	running <- struct{}{}
+	t.Cleanup(func() { <-running })
+
+	var err error
+	if opts.Dir, err = os.MkdirTemp("", "berth-e2e-"); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Logf("The logs are in %s/logs", opts.Dir)
+		} else if err := os.RemoveAll(opts.Dir); err != nil {
+			t.Error(err)
+		}
+	})
+	sb, err := sandbox.Start(t.Context(), opts)
+	if err != nil {
+		t.Fatal(err)
+	}
+	c := &Cluster{Sandbox: sb}
+	t.Cleanup(func() {
+		c.Check(t)
+		if err := sb.Stop(); err != nil {
+			t.Error(err)
+		}
+	})
+	return c
+}
+
+// Check fails the test if an invariant has been broken, or a replica has crashed, since the start.
+func (c *Cluster) Check(t testing.TB) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(context.Background(), Patience)
+	defer cancel()
+	violations, err := c.Checker.Check(ctx)
+	if err != nil {
+		t.Errorf("checking the invariants: %v", err)
+	}
+	for _, violation := range violations {
+		t.Errorf("violation: %s", violation)
+	}
+	for _, crash := range c.Replicas.Crashes() {
+		t.Errorf("a replica crashed: %v", crash)
+	}
+}
+
+// Play runs a subtest on a Scene of its own, and returns when it has ended.
+func (c *Cluster) Play(t *testing.T, name string, play func(*Scene)) {
+	t.Run(name, func(t *testing.T) { play(c.Scene(t)) })
+}
+
+// PlayParallel is Play beside the test's other parallel subtests, which start once its function has returned.
+func (c *Cluster) PlayParallel(t *testing.T, name string, play func(*Scene)) {
+	t.Run(name, func(t *testing.T) {
+		t.Parallel()
+		play(c.Scene(t))
+	})
+}
