@@ -37,6 +37,9 @@ func Main(m *testing.M) int {
 	log.SetLogger(logr.Discard())
 	klog.SetLogger(logr.Discard())
 	_ = flag.Set("test.parallel", "100") // a default: the command line is parsed later
+	if d, err := time.ParseDuration(os.Getenv("E2E_PATIENCE")); err == nil {
+		Patience = d
+	}
 	dir, err := os.MkdirTemp("", "berth-build-")
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)

@@ -17,7 +17,8 @@ import (
 )
 
 // Patience is how long a condition is waited for. It is sized for a busy machine, and is no measure of speed.
-const Patience = 90 * time.Second
+// $E2E_PATIENCE overrides it.
+var Patience = 90 * time.Second
 
 const pollInterval = 150 * time.Millisecond
 
