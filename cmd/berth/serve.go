@@ -50,6 +50,7 @@ func newServe() *cobra.Command {
 	f.StringVar(&opts.HealthAddress, "health-address", opts.HealthAddress, "address of /readyz and /healthz")
 	f.StringVar(&opts.MetricsAddress, "metrics-address", opts.MetricsAddress, "address of metrics and introspection, or 0 for none; off loopback it takes HTTPS and a bearer token")
 	f.BoolVar(&opts.MetricsAuth, "metrics-auth", false, "take HTTPS and a bearer token on loopback too")
+	f.BoolVar(&opts.Profiling, "profiling", false, "serve /debug/pprof/ beside the metrics, and a webhook /do-nothing to measure the others against")
 	f.StringSliceVar(&opts.TLS.Hosts, "tls-host", nil, "further name or IP address for the serving certificate; may be repeated")
 	f.StringVar(&opts.TLS.Dir, "tls-dir", "", "folder with a tls.crt and tls.key to serve, in place of Berth's own CA")
 	f.DurationVar(&opts.DrainDelay, "drain-delay", opts.DrainDelay, "time to keep serving after turning unready at shutdown")

@@ -39,6 +39,9 @@ type Options struct {
 	MetricsAuth bool
 	TLS         certs.Options
 
+	// Profiling adds /debug/pprof/ to the metrics server, and /do-nothing to the webhooks.
+	Profiling bool
+
 	// DrainDelay is how long a replica keeps serving after it has turned unready.
 	DrainDelay    time.Duration
 	LeaseDuration time.Duration

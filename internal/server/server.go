@@ -44,6 +44,9 @@ func Run(ctx context.Context, config *rest.Config, opts Options) error {
 		defer r.stopRecords()
 		err = r.wire(ctx)
 	}
+	if err == nil && opts.Profiling {
+		err = r.addProfiling()
+	}
 	switch {
 	case ctx.Err() != nil:
 		return nil // Told to stop while starting.

@@ -1,0 +1,44 @@
+package server
+
+import (
+	"encoding/json"
+	"io"
+	"net/http"
+	"net/http/pprof"
+
+	admissionv1 "k8s.io/api/admission/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// maxNothingBytes bounds what doNothing reads.
+const maxNothingBytes = 1 << 20
+
+// addProfiling serves Go's profiles under the same protection as the metrics, and a webhook to measure the others against.
+func (r *replica) addProfiling() error {
+	profiles := http.NewServeMux()
+	profiles.HandleFunc("/debug/pprof/", pprof.Index)
+	profiles.HandleFunc("/debug/pprof/profile", pprof.Profile)
+	profiles.HandleFunc("/debug/pprof/trace", pprof.Trace)
+	r.webhooks.Register("/do-nothing", http.HandlerFunc(doNothing))
+	return r.mgr.AddMetricsServerExtraHandler("/debug/pprof/", profiles)
+}
+
+// doNothing is the least that a webhook can do: find the review's UID, and admit.
+func doNothing(w http.ResponseWriter, r *http.Request) {
+	var review struct {
+		metav1.TypeMeta
+		Request struct {
+			UID types.UID `json:"uid"`
+		} `json:"request"`
+	}
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxNothingBytes))
+	if err != nil || json.Unmarshal(body, &review) != nil {
+		http.Error(w, "send an AdmissionReview of at most 1 MiB", http.StatusBadRequest)
+		return
+	}
+	w.Header().Set("Content-Type", "application/json")
+	_ = json.NewEncoder(w).Encode(admissionv1.AdmissionReview{ // The caller has gone.
+		TypeMeta: review.TypeMeta, Response: &admissionv1.AdmissionResponse{UID: review.Request.UID, Allowed: true},
+	})
+}
