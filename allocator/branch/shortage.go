@@ -27,8 +27,8 @@ func (p *provider) subnetFull(ctx context.Context, slot *v1alpha1.Slot, fault *v
 		return allocator.Faultf(api.EC2Slow, "subnet %s is full, and a spare ENI is giving up its address", subnet)
 	}
 
-	shared := allocator.Faultf(api.SubnetFull, "subnet %s has no free address. Free some addresses in the subnet, or add nodes in another", subnet)
-	if err := p.setShortage(ctx, subnet, shared); err != nil {
+	fault = allocator.Faultf(api.SubnetFull, "subnet %s is full: %s", subnet, fault.Message)
+	if err := p.setShortage(ctx, subnet, fault); err != nil {
 		log.FromContext(ctx).Error(err, "Cannot mark the nodes of a full subnet", "subnet", subnet)
 	}
 	return fault

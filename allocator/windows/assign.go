@@ -87,6 +87,9 @@ func (s *site) growFailed(ctx context.Context, err error) (time.Duration, error)
 	if fault == nil {
 		return 0, err
 	}
+	if fault.Reason.OfNode() {
+		fault.Message = "subnet " + s.record.Status.Subnet + " has no room: " + fault.Message
+	}
 	// Either way, the ENI may have addresses that the ledger lacks.
 	if noRoom := errors.Is(err, ec2.ErrNoRoom); noRoom || !ec2.Refused(err) {
 		s.doubted.Store(true)

@@ -52,6 +52,7 @@ func ipOf(s *e2e.Scene, pod *corev1.Pod) netip.Prefix {
 
 func windowsPoolsFollowTheirTargets(s *e2e.Scene) {
 	subnet := s.Subnet(ec2sim.SubnetSpec{})
+	s.Must(s.EC2.FragmentSubnet(subnet))
 	node := s.Node(sandbox.Node{Windows: true})
 	steady := func() {
 		before := s.Writes()
@@ -77,7 +78,6 @@ func windowsPoolsFollowTheirTargets(s *e2e.Scene) {
 	assigned(s, node, 3, 0)
 	steady()
 
-	s.Must(s.EC2.FragmentSubnet(subnet))
 	setCNI(s, "enable-windows-prefix-delegation", "true")
 	s.Advertises(node, api.WindowsIP, 29*16)
 	first := s.Submit(1, "iis", e2e.Windows)[0]
@@ -126,7 +126,7 @@ func fullSubnetSteersWindowsPodsAway(s *e2e.Scene) {
 	s.Must(s.EC2.FillSubnet(subnet, 1))
 	s.Run(3, "iis", e2e.Windows)
 	late := s.Submit(1, "iis", e2e.Windows)[0]
-	s.Event(late.Name, "FailedScheduling", string(api.SubnetFull))
+	s.Event(late.Name, "FailedScheduling", subnet)
 	s.Advertises(node, api.WindowsIP, 3)
 	s.Must(s.EC2.ClearSubnet(subnet))
 	s.Advertises(node, api.WindowsIP, 29)

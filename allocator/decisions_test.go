@@ -1,0 +1,95 @@
+package allocator
+
+import (
+	"context"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"berth.dev/berth/api"
+	"berth.dev/berth/api/v1alpha1"
+)
+
+func TestPodKeepsItsAddressUntilItStopsOrIsForcedOut(t *testing.T) {
+	collected := []corev1.PodCondition{{Type: corev1.DisruptionTarget, Reason: "DeletionByPodGC"}}
+	for name, c := range map[string]struct {
+		node       string
+		phase      corev1.PodPhase
+		grace      *int64
+		conditions []corev1.PodCondition
+		want       ending
+	}{
+		"pending":                         {"", corev1.PodPending, nil, nil, alive},
+		"running":                         {"n", corev1.PodRunning, nil, nil, alive},
+		"being deleted":                   {"n", corev1.PodRunning, new(int64(30)), nil, alive},
+		"deleted before it was bound":     {"", corev1.PodPending, new(int64(0)), nil, neverRan},
+		"succeeded":                       {"n", corev1.PodSucceeded, nil, nil, stopped},
+		"stopped, then removed":           {"n", corev1.PodFailed, new(int64(0)), nil, stopped},
+		"deleted with no grace":           {"n", corev1.PodRunning, new(int64(0)), nil, forcedOut},
+		"failed by the garbage collector": {"n", corev1.PodFailed, nil, collected, forcedOut},
+	} {
+		pod := &corev1.Pod{Spec: corev1.PodSpec{NodeName: c.node}, Status: corev1.PodStatus{Phase: c.phase, Conditions: c.conditions}}
+		if c.grace != nil {
+			pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds = new(metav1.Now()), c.grace
+		}
+		if got := endingOf(pod); got != c.want {
+			t.Errorf("%s: got %d, want %d", name, got, c.want)
+		}
+	}
+}
+
+func TestCapacityDropsOnceAndNeverBelowThePods(t *testing.T) {
+	status := v1alpha1.NodeRecordStatus{Limit: 9}
+	full := &v1alpha1.Fault{Reason: api.SubnetFull}
+	for _, step := range []struct {
+		what  string
+		fault *v1alpha1.Fault
+		load  load
+		want  int32
+	}{
+		{"healthy", nil, load{bound: 4, served: 4}, 9},
+		{"a passing fault", &v1alpha1.Fault{Reason: api.Throttled}, load{bound: 4, served: 4}, 9},
+		{"the subnet fills", full, load{bound: 4, served: 4, arriving: 1, hoping: 2}, 7},
+		{"those that hoped are refused", full, load{bound: 5, served: 5}, 5},
+		{"pods are preempted", full, load{bound: 1, served: 1}, 5},
+		{"a pod comes by node name", full, load{bound: 6, served: 5}, 6},
+		{"the cause is gone", nil, load{bound: 6, served: 6}, 9},
+		{"a second fault starts afresh", full, load{bound: 2, served: 2}, 2},
+		{"the limit was lowered under running pods", nil, load{bound: 12, served: 12}, 12},
+	} {
+		var got int32
+		status.Fault = step.fault
+		if got, status.Reduced = capacity(status, step.load); got != step.want {
+			t.Errorf("%s: advertises %d, want %d", step.what, got, step.want)
+		}
+	}
+}
+
+func TestOutcomes(t *testing.T) {
+	plain, preemptor := &corev1.Pod{}, &corev1.Pod{Status: corev1.PodStatus{NominatedNodeName: "n"}}
+	for name, c := range map[string]struct {
+		fault *v1alpha1.Fault
+		req   Request
+		want  Outcome
+	}{
+		"no fault":                    {nil, Request{Pod: plain}, Served},
+		"EC2 is slow":                 {&v1alpha1.Fault{Reason: api.EC2Slow}, Request{Pod: plain}, Deferred},
+		"the subnet is full":          {&v1alpha1.Fault{Reason: api.SubnetFull}, Request{Pod: plain}, Refused},
+		"the pod preempted others":    {&v1alpha1.Fault{Reason: api.SubnetFull}, Request{Pod: preemptor}, Deferred},
+		"the pod came before its CNI": {&v1alpha1.Fault{Reason: api.NodeNotOptedIn}, Request{Pod: plain, Creating: true}, Deferred},
+	} {
+		if got := outcomeOf(c.fault, c.req); got != c.want {
+			t.Errorf("%s: got %s, want %s", name, got, c.want)
+		}
+	}
+}
+
+func TestUnknownResourceIsNamed(t *testing.T) {
+	registry := Registry{"branch": func(context.Context, manager.Manager, Env) (Provider, error) { return nil, context.Canceled }}
+	if _, err := registry.Select([]string{"branch", "brunch"}); err == nil || !strings.Contains(err.Error(), `"brunch": choose from branch`) {
+		t.Errorf("got %v", err)
+	}
+}
