@@ -1,0 +1,101 @@
+package e2e_test
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"reflect"
+	"sync"
+	"testing"
+	"time"
+
+	"berth.dev/berth/tests/internal/chaos"
+	"berth.dev/berth/tests/internal/e2e"
+)
+
+var (
+	chaosSeed  = flag.Uint64("chaos.seed", 1, "the first seed")
+	chaosSeeds = flag.Uint64("chaos.seeds", 1, "how many seeds to run")
+	chaosLives = flag.Int("chaos.lives", 100, "how many pods and Jobs each seed creates")
+	chaosBusy  = flag.Int("chaos.busy", 2, "how many seeds churn at once; others may be settling")
+	chaosAge   = flag.Bool("chaos.age-holds", true, "backdate the holds of pods that were never stored, instead of waiting 2 minutes")
+)
+
+func init() {
+	flag.DurationVar(&chaos.Patience, "chaos.patience", chaos.Patience, "how long anything is waited for")
+}
+
+func TestChaos(t *testing.T) {
+	t.Parallel()
+	if *chaosSeeds < 1 || *chaosLives < 50 || *chaosBusy < 1 {
+		t.Fatal("-chaos.seeds and -chaos.busy must be at least 1, and -chaos.lives at least 50")
+	}
+	var (
+		busy   = make(chan struct{}, *chaosBusy)
+		mu     sync.Mutex
+		passed int
+		total  chaos.Tally
+	)
+	t.Cleanup(func() { t.Logf("%d of %d seeds passed, with %s", passed, *chaosSeeds, total) })
+	for seed := *chaosSeed; seed < *chaosSeed+*chaosSeeds; seed++ {
+		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
+			t.Parallel()
+			run := &chaos.Run{AgeHolds: *chaosAge}
+			t.Cleanup(func() { // the last to run, and so after the checker's verdict
+				if t.Failed() {
+					t.Logf("Seed %d failed. To run it again: make chaos SEED=%[1]d SEEDS=1 LIVES=%d", seed, *chaosLives)
+					return
+				}
+				mu.Lock()
+				defer mu.Unlock()
+				passed++
+				total.Add(run)
+			})
+			playChaos(t, run, chaos.NewPlan(seed, *chaosLives), busy)
+		})
+	}
+}
+
+func playChaos(t *testing.T, run *chaos.Run, plan chaos.Plan, busy chan struct{}) {
+	busy <- struct{}{}
+	yield := sync.OnceFunc(func() { <-busy })
+	defer yield()
+	c := e2e.Start(t, plan.Configure)
+	run.Log = func(format string, args ...any) {
+		t.Logf("%s seed %d: %s", time.Now().Format("15:04:05.000"), plan.Seed, fmt.Sprintf(format, args...))
+	}
+	run.Log("%+v", plan.World)
+
+	err := run.Start(t.Context(), plan, c.Sandbox)
+	defer run.Stop()
+	if err == nil {
+		err = run.Churn(t.Context())
+	}
+	if yield(); err == nil {
+		err = run.Settle(t.Context())
+	}
+	var tally chaos.Tally
+	tally.Add(run)
+	if err != nil {
+		t.Error(err)
+	} else if tally.Survivors == 0 || tally.Lifetimes < len(plan.Lives)/4 {
+		t.Errorf("too few pods ran for this to prove anything: %s", tally)
+	}
+	run.Log("%d pod lifetimes", tally.Lifetimes)
+	if violations, _ := c.Checker.Check(t.Context()); t.Failed() || len(violations) > 0 { // e2e.Start reports them
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		if err := run.Dump(ctx); err != nil {
+			t.Error(err)
+		}
+	}
+}
+
+func TestChaosPlanFollowsFromItsSeed(t *testing.T) {
+	if !reflect.DeepEqual(chaos.NewPlan(7, 200), chaos.NewPlan(7, 200)) {
+		t.Error("one seed gave two plans")
+	}
+	if reflect.DeepEqual(chaos.NewPlan(7, 200).Faults, chaos.NewPlan(8, 200).Faults) {
+		t.Error("two seeds gave the same faults")
+	}
+}

@@ -1,0 +1,47 @@
+package chaos
+
+import (
+	"context"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	"berth.dev/berth/api/vpcresources/v1beta1"
+)
+
+// groupsPerApp keeps the apps' groups apart, so that a mix-up shows however stale a policy may be.
+const groupsPerApp = 4
+
+func appName(app int) string { return fmt.Sprintf("app%d", app) }
+
+// setPolicy makes a policy give an app's Linux pods one of the app's groups.
+func (r *Run) setPolicy(ctx context.Context, name string, app, group int) error {
+	return persist(ctx, "storing policy "+name, func() error {
+		p := &v1beta1.SecurityGroupPolicy{ObjectMeta: meta(name)}
+		_, err := controllerutil.CreateOrUpdate(ctx, r.sb.Client, p, func() error {
+			p.Spec.PodSelector = &metav1.LabelSelector{MatchLabels: map[string]string{"app": appName(app), corev1.LabelOSStable: "linux"}}
+			p.Spec.SecurityGroups.GroupIDs = []string{r.sb.Info.SecurityGroups[app*groupsPerApp+group%groupsPerApp]}
+			return nil
+		})
+		return err
+	})
+}
+
+// editPolicy changes an app's policy, or adds or deletes a second one that selects the same pods.
+func (r *Run) editPolicy(ctx context.Context, f Fault) error {
+	app, group := f.Pick%apps, f.Pick>>8
+	second := appName(app) + "-second"
+	switch f.Pick >> 16 % 3 {
+	case 0:
+		return r.setPolicy(ctx, appName(app), app, group)
+	case 1:
+		return r.setPolicy(ctx, second, app, group)
+	default:
+		return persist(ctx, "deleting policy "+second, func() error {
+			return client.IgnoreNotFound(r.sb.Client.Delete(ctx, &v1beta1.SecurityGroupPolicy{ObjectMeta: meta(second)}))
+		})
+	}
+}
