@@ -18,6 +18,10 @@ SANDBOX_DIR  ?= .sandbox
 SANDBOXFLAGS ?=
 IMAGE        ?=
 ARCHS        ?= amd64 arm64
+SEED         ?= 1
+SEEDS        ?= 20
+LIVES        ?= 600
+SANDBOXES    ?= 6
 
 # The folders of the product's code. Given ./..., controller-gen would load tools/image too.
 PRODUCT    = $(filter-out bin tests tools,$(sort $(foreach file,$(wildcard */*.go */*/*.go),$(firstword $(subst /, ,$(file))))))
@@ -25,7 +29,7 @@ GENERATED := api manifests docs/reference.md
 
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:
-.PHONY: help build demo sandbox test generate lint verify verify-generated verify-alerts image test-image tools
+.PHONY: help build demo sandbox test chaos generate lint verify verify-generated verify-alerts image test-image tools
 
 # $(call slowly,WHAT,COMMAND) runs a command that may be silent for minutes, and shows that it is alive.
 define slowly
@@ -50,6 +54,10 @@ sandbox: build ## Keep such a cluster running until Ctrl-C (SANDBOXFLAGS="--zone
 # No cached results: Go cannot see that a test which builds berth depends on its source.
 test: ## Run unit and end-to-end tests, with the race detector if CI=true (PACKAGES=./policy TESTFLAGS=-v)
 	$(call slowly,Testing $(PACKAGES),PATH="$(TOOLS)/prometheus:$$PATH" go test $(RACE) -vet=off -count=1 -timeout 15m $(TESTFLAGS) $(PACKAGES))
+
+chaos: ## Churn pods under random faults, then check for violations and leaks (SEED=1 SEEDS=20 LIVES=600)
+	E2E_SANDBOXES=$(SANDBOXES) go test $(RACE) -vet=off -count=1 -timeout 0 -v ./tests/e2e -run '^TestChaos$$' \
+		-chaos.seed=$(SEED) -chaos.seeds=$(SEEDS) -chaos.lives=$(LIVES) -chaos.age-holds=false $(TESTFLAGS)
 
 image: ## Write a multi-architecture image to bin/image, and push it if IMAGE=REGISTRY/REPOSITORY:TAG
 	$(call slowly,Building berth for $(ARCHS),(for arch in $(ARCHS); do \

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -29,6 +30,7 @@ const Cooldown = 2 * time.Second
 var (
 	program func() (string, error)
 	// running bounds the sandboxes. Tests mostly wait, so more run than there are cores.
+	// $E2E_SANDBOXES overrides the bound.
 	running = make(chan struct{}, 3)
 )
 
@@ -39,6 +41,9 @@ func Main(m *testing.M) int {
 	_ = flag.Set("test.parallel", "100") // a default: the command line is parsed later
 	if d, err := time.ParseDuration(os.Getenv("E2E_PATIENCE")); err == nil {
 		Patience = d
+	}
+	if n, err := strconv.Atoi(os.Getenv("E2E_SANDBOXES")); err == nil && n > 0 {
+		running = make(chan struct{}, n)
 	}
 	dir, err := os.MkdirTemp("", "berth-build-")
 	if err != nil {
