@@ -113,7 +113,7 @@ func classify(action Action, err error) *Error {
 	)
 	switch {
 	case errors.Is(err, errNoCredentials):
-		e.Reason = api.Unauthorized
+		e.Reason, e.message = api.Unauthorized, credentialsFault(err)
 	case errors.As(err, &reply):
 		e.Code, e.message, e.outcome = reply.ErrorCode(), reply.ErrorMessage(), outcomes[reply.ErrorCode()]
 		if e.Code == "InvalidParameterValue" {
@@ -129,6 +129,18 @@ func classify(action Action, err error) *Error {
 		e.message = string(text[:maxMessage]) + "…"
 	}
 	return e
+}
+
+// credentialsFault leaves out the SDK's wrappers, which would fill the message before its cause.
+func credentialsFault(err error) string {
+	if reply, ok := errors.AsType[smithy.APIError](err); ok {
+		return fmt.Sprintf("%v: %s: %s", errNoCredentials, reply.ErrorCode(), reply.ErrorMessage())
+	}
+	if unsent, ok := errors.AsType[*smithyhttp.RequestSendError](err); ok {
+		return fmt.Sprintf("%v: %v", errNoCredentials, unsent.Err)
+	}
+	_, cause, _ := strings.Cut(err.Error(), errNoCredentials.Error())
+	return errNoCredentials.Error() + cause
 }
 
 // Refused reports whether EC2 answered that it did not apply the call. After
