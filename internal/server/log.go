@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"io"
 	"log/slog"
 
@@ -16,6 +17,21 @@ const MaxVerbosity = 6
 func SetUpLogs(w io.Writer, verbosity int) {
 	handler := slog.NewJSONHandler(w, &slog.HandlerOptions{Level: slog.Level(-min(max(verbosity, 0), MaxVerbosity))})
 	slog.SetDefault(slog.New(handler))
-	log.SetLogger(logr.FromSlogHandler(handler))
+	log.SetLogger(logr.FromSlogHandler(withoutProbes{handler}))
 	klog.SetLogger(logr.FromSlogHandler(handler))
+}
+
+// withoutProbes drops controller-runtime's line for each failed probe, which gives no cause.
+// addReadiness logs the causes.
+type withoutProbes struct{ slog.Handler }
+
+func (h withoutProbes) Handle(ctx context.Context, record slog.Record) error {
+	if record.Message == "healthz check failed" {
+		return nil
+	}
+	return h.Handler.Handle(ctx, record)
+}
+
+func (h withoutProbes) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return withoutProbes{h.Handler.WithAttrs(attrs)}
 }

@@ -1,17 +1,20 @@
 package server
 
 import (
+	"errors"
 	"net"
 	"net/http"
 	"strings"
 
 	"github.com/go-logr/logr"
+	"github.com/prometheus/client_golang/prometheus/collectors"
 	"golang.org/x/time/rate"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"berth.dev/berth/certs"
@@ -36,6 +39,14 @@ func metricsOptions(o Options, client kubernetes.Interface, keeper *certs.Keeper
 		}, nil
 	}
 	return opts
+}
+
+// registerProcessMetrics adds what controller-runtime registers only along with its controllers.
+func registerProcessMetrics() error {
+	return errors.Join(
+		metrics.Registry.Register(collectors.NewGoCollector()),
+		metrics.Registry.Register(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{})),
+	)
 }
 
 func isLoopback(address string) bool {

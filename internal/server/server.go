@@ -85,9 +85,10 @@ func newReplica(ctx context.Context, config *rest.Config, opts Options) (*replic
 	}
 	r.webhooks = newWebhookServer(opts.WebhookAddress, r.keeper)
 	if err := errors.Join(
+		registerProcessMetrics(),
 		r.mgr.AddHealthzCheck("ping", healthz.Ping),
-		r.mgr.AddReadyzCheck("certificate", r.keeper.Ready),
-		r.mgr.AddReadyzCheck("webhooks", r.webhooks.ready()),
+		r.addReadiness("certificate", r.keeper.Ready),
+		r.addReadiness("webhooks", r.webhooks.ready()),
 	); err != nil {
 		return nil, err
 	}
@@ -98,5 +99,5 @@ func newReplica(ctx context.Context, config *rest.Config, opts Options) (*replic
 // awaitCache makes a component's cache a condition of readiness, at /readyz/NAME.
 func (r *replica) awaitCache(name string, ready healthz.Checker) error {
 	r.caches = append(r.caches, ready)
-	return r.mgr.AddReadyzCheck(name, ready)
+	return r.addReadiness(name, ready)
 }

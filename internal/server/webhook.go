@@ -13,7 +13,10 @@ import (
 	"berth.dev/berth/certs"
 )
 
-var errNotSynced = errors.New("waiting for the caches to fill")
+var (
+	errNotSynced = errors.New("waiting for the caches to fill")
+	errDraining  = errors.New("shutting down")
+)
 
 // webhookServer adds to controller-runtime's server what a start and a stop without failed
 // admissions need. It runs outside the manager, which would stop the caches before it.
@@ -73,7 +76,7 @@ func (s *webhookServer) ready() healthz.Checker {
 	return func(r *http.Request) error {
 		switch {
 		case s.draining.Load():
-			return errors.New("shutting down")
+			return errDraining
 		case !s.synced.Load():
 			return errNotSynced
 		case listening.Load():

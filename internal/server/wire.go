@@ -3,11 +3,7 @@ package server
 import (
 	"context"
 	"errors"
-	"fmt"
-	"net/http"
 	"slices"
-
-	"sigs.k8s.io/controller-runtime/pkg/healthz"
 
 	"berth.dev/berth/allocator"
 	"berth.dev/berth/allocator/booking"
@@ -96,23 +92,9 @@ func (r *replica) wireAllocator(ctx context.Context, opts allocator.Options) (_ 
 	if err != nil {
 		return nil, err
 	}
-	errs := []error{booking.Register(ctx, r.mgr, a), r.awaitCache("ledger", a.Ready)}
-	// Providers' health is for people and alerts. In a probe, an EC2 outage would take the webhooks down.
-	for name, check := range a.Health() {
-		errs = append(errs, r.mgr.AddMetricsServerExtraHandler("/health/"+name, healthPage(check)))
-	}
+	errs := []error{booking.Register(ctx, r.mgr, a), r.awaitCache("ledger", a.Ready), r.publishHealth(a.Health())}
 	for path, handler := range a.Introspection() {
 		errs = append(errs, r.mgr.AddMetricsServerExtraHandler(path, handler))
 	}
 	return a, errors.Join(errs...)
-}
-
-func healthPage(check healthz.Checker) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if err := check(r); err != nil {
-			http.Error(w, err.Error(), http.StatusServiceUnavailable)
-			return
-		}
-		_, _ = fmt.Fprintln(w, "ok")
-	})
 }
