@@ -144,6 +144,7 @@ func TestOverlaysApplyFromAGitURL(t *testing.T) {
 	if !strings.HasSuffix(container.Image, ".amazonaws.com/berth:v1") || container.Args[len(container.Args)-1] != "--cluster-name=prod" || !slices.Contains(container.Args, "--metrics-address=:8443") {
 		t.Errorf("it runs %s %q", container.Image, container.Args)
 	}
+	c.kubectl("apply", "-k", "default") // Client-side too, which limits an object's size.
 	if got := c.kubectl("-n", api.Namespace, "get", "configmap", api.Name, "-o", "jsonpath={.data.cooldown}"); got != "90s" {
 		t.Errorf("cooldown = %q, want 90s", got)
 	}
