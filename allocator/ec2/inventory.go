@@ -1,0 +1,47 @@
+package ec2
+
+import (
+	"context"
+	"errors"
+	"os"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/feature/ec2/imds"
+)
+
+// ErrNoCredentials means that nothing on this machine offers AWS credentials.
+var ErrNoCredentials = errors.New("no AWS credentials were found")
+
+// CheckCredentials is for commands that a person waits for. Off EC2 the instance metadata
+// service takes seconds not to answer, so it is asked only if AWS_EC2_METADATA_DISABLED is "false".
+func (c *Client) CheckCredentials(ctx context.Context) error {
+	metadata := imds.ClientDisabled
+	if strings.EqualFold(os.Getenv("AWS_EC2_METADATA_DISABLED"), "false") {
+		metadata = imds.ClientEnabled
+	}
+	region := c.opts.Region
+	if region == "" {
+		region, _ = c.surveyNodes()
+	}
+	cfg, err := config.LoadDefaultConfig(ctx, config.WithRegion(region), config.WithEC2IMDSClientEnableState(metadata))
+	if err != nil {
+		return err
+	}
+	_, err = cfg.Credentials.Retrieve(ctx)
+	// The metadata service is the last resort, and the SDK has no type for its being off.
+	if err != nil && strings.Contains(err.Error(), "EC2 IMDS") {
+		return ErrNoCredentials
+	}
+	return err
+}
+
+// InterfacesWithTag describes the VPC's ENIs that carry the tag, whatever its value.
+func (c *Client) InterfacesWithTag(ctx context.Context, key string) ([]Interface, error) {
+	return c.interfaces(ctx, filter("tag-key", key))
+}
+
+// Trunks describes the VPC's trunks, whoever made them.
+func (c *Client) Trunks(ctx context.Context) ([]Interface, error) {
+	return c.interfaces(ctx, filter("interface-type", "trunk"))
+}

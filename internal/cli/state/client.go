@@ -1,0 +1,158 @@
+// Package state reads what the commands need from a cluster, into plain values that they judge without I/O.
+package state
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/version"
+	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"berth.dev/berth/internal/cluster"
+	"berth.dev/berth/internal/scheme"
+)
+
+const (
+	pageSize     = 500
+	helloTimeout = 10 * time.Second
+)
+
+// Cluster is a connection to an API server.
+type Cluster struct {
+	client.Client
+
+	Config  *rest.Config
+	Version *version.Info
+	// watched, if set, answers lists.
+	watched client.Reader
+}
+
+// Connect fails quickly if the API server does not answer.
+func Connect(ctx context.Context, config *rest.Config) (*Cluster, error) {
+	config = rest.CopyConfig(config)
+	config.QPS, config.WarningHandlerWithContext = -1, rest.NoWarnings{}
+	hello, err := discovery.NewDiscoveryClientForConfig(config)
+	if err != nil {
+		return nil, fmt.Errorf("read the kubeconfig: %w", err)
+	}
+	ctx, cancel := context.WithTimeout(ctx, helloTimeout)
+	defer cancel()
+	c := &Cluster{Config: config}
+	if c.Version, err = hello.ServerVersionWithContext(ctx); err != nil {
+		if request, ok := errors.AsType[*url.Error](err); ok {
+			err = request.Err
+		}
+		return nil, fmt.Errorf("cannot reach the cluster at %s: %w; check --kubeconfig and --context, and that kubectl version works", config.Host, err)
+	}
+	c.Client, err = client.New(config, client.Options{Scheme: scheme.New()})
+	return c, err
+}
+
+// Watch makes lists come from watches until ctx ends, so that repeating them costs the API server nothing.
+func (c *Cluster) Watch(ctx context.Context) error {
+	config := rest.CopyConfig(c.Config)
+	config.Timeout = 0
+	options := cluster.CacheOptions()
+	options.Scheme, options.Mapper = c.Scheme(), c.RESTMapper()
+	watched, err := cache.New(config, options)
+	if err != nil {
+		return err
+	}
+	go func() { _ = watched.Start(ctx) }() // It fails only if started twice.
+	watched.WaitForCacheSync(ctx)
+	c.watched = watched
+	return nil
+}
+
+// Absent reports whether an error means that an object, or its whole kind, is not there.
+func Absent(err error) bool { return apierrors.IsNotFound(err) || meta.IsNoMatchError(err) }
+
+// pointer is satisfied by *T where that is a Kubernetes object.
+type pointer[T any] interface {
+	*T
+	client.Object
+}
+
+// Get returns nil, nil for an object that is absent.
+func Get[T any, P pointer[T]](ctx context.Context, c *Cluster, namespace, name string) (*T, error) {
+	object := new(T)
+	if err := c.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, P(object)); err != nil {
+		if Absent(err) {
+			err = nil
+		}
+		return nil, err
+	}
+	return object, nil
+}
+
+// List pages through the objects of a kind. A kind that the cluster lacks has none.
+func List[T any, P pointer[T]](ctx context.Context, c *Cluster, options ...client.ListOption) ([]*T, error) {
+	kind, err := c.GroupVersionKindFor(P(new(T)))
+	if err != nil {
+		return nil, err
+	}
+	var all []*T
+	for next := ""; ; {
+		empty, err := c.Scheme().New(kind.GroupVersion().WithKind(kind.Kind + "List"))
+		if err != nil {
+			return nil, err
+		}
+		page := empty.(client.ObjectList)
+		if c.watched != nil {
+			err = c.watched.List(ctx, page, options...)
+		} else {
+			err = c.List(ctx, page, append(options, client.Limit(pageSize), client.Continue(next))...)
+		}
+		if Absent(err) {
+			return nil, nil
+		}
+		if err == nil {
+			err = meta.EachListItem(page, func(item runtime.Object) error {
+				object := item.(P)
+				object.SetManagedFields(nil)
+				all = append(all, object)
+				return nil
+			})
+		}
+		if err != nil {
+			return nil, fmt.Errorf("list each %s: %w", kind.Kind, err)
+		}
+		if next = page.GetContinue(); next == "" || c.watched != nil {
+			return all, nil
+		}
+	}
+}
+
+// Notes are what a command could not see. They let it serve someone who may read only part of a cluster.
+type Notes []string
+
+// Add adds a note.
+func (n *Notes) Add(format string, args ...any) { *n = append(*n, fmt.Sprintf(format, args...)) }
+
+// Tolerate turns a refusal to show something into a note, and returns any other error.
+func (n *Notes) Tolerate(what string, err error) error {
+	if apierrors.IsForbidden(err) {
+		n.Add("You may not read %s, so what depends on that is left out.", what)
+		return nil
+	}
+	return err
+}
+
+// Pause waits, unless the context ends first.
+func Pause(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}

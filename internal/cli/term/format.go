@@ -1,0 +1,79 @@
+package term
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+
+	"sigs.k8s.io/yaml"
+)
+
+// Format is the value of --output.
+type Format string
+
+// The formats. The zero value is text for people.
+const (
+	JSON Format = "json"
+	YAML Format = "yaml"
+)
+
+func (f *Format) String() string { return string(*f) }
+
+// Type names the flag's value in help.
+func (*Format) Type() string { return "format" }
+
+// Set reads the flag. Text is all there is to show, so kubectl's "wide" means the same.
+func (f *Format) Set(value string) error {
+	switch format := Format(strings.ToLower(value)); format {
+	case JSON, YAML:
+		*f = format
+	case "", "text", "wide":
+		*f = ""
+	default:
+		return errors.New("use text, json or yaml")
+	}
+	return nil
+}
+
+// Report is a command's result. Its JSON has all that its text shows.
+type Report interface {
+	Print(*Printer)
+}
+
+// Write writes a report in the format.
+func (p *Printer) Write(format Format, report Report) error {
+	if format == "" {
+		report.Print(p)
+		return p.err
+	}
+	var encoded bytes.Buffer
+	encoder := json.NewEncoder(&encoded)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", "  ")
+	if err := encoder.Encode(report); err != nil {
+		return err
+	}
+	// JSON lets DEL and the C1 controls stand bare. They can only be inside strings.
+	text := spell(encoded.Bytes())
+	if format == YAML {
+		converted, err := yaml.JSONToYAML([]byte(text))
+		if err != nil {
+			return err
+		}
+		// YAML escapes controls by itself, but not the marks that reorder text.
+		text = spell(converted)
+	}
+	p.write(text)
+	return p.err
+}
+
+func spell(document []byte) string {
+	return escape(string(document), func(r rune) string {
+		if r == '\n' {
+			return "\n"
+		}
+		return fmt.Sprintf(`\u%04x`, r)
+	})
+}

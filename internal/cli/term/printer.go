@@ -1,0 +1,161 @@
+package term
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/term"
+)
+
+// Style is a look, as the parameter of an SGR sequence.
+type Style string
+
+// The looks in use. No meaning rests on them alone.
+const (
+	Plain  Style = ""
+	Bold   Style = "1"
+	Faint  Style = "2"
+	Red    Style = "31"
+	Green  Style = "32"
+	Yellow Style = "33"
+	Blue   Style = "34"
+)
+
+// Span is a run of text in one style.
+type Span struct {
+	Style Style
+	Text  string
+}
+
+// Of returns formatted text in the style.
+func (s Style) Of(format string, args ...any) Span { return Span{s, fmt.Sprintf(format, args...)} }
+
+// Printer writes lines. Only on a terminal does it colour and wrap them.
+type Printer struct {
+	out      io.Writer
+	terminal bool
+	colour   bool
+	width    int
+	err      error
+}
+
+// New returns a Printer that honours NO_COLOR and TERM=dumb.
+func New(out io.Writer) *Printer {
+	p := &Printer{out: out}
+	if file, ok := out.(*os.File); ok && term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb" {
+		p.terminal, p.colour = true, os.Getenv("NO_COLOR") == ""
+		p.width, _, _ = term.GetSize(int(file.Fd()))
+	}
+	return p
+}
+
+// Interactive reports whether a person can type an answer into the reader.
+func Interactive(in io.Reader) bool {
+	file, ok := in.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd()))
+}
+
+// Err returns the first failure to write.
+func (p *Printer) Err() error { return p.err }
+
+func (p *Printer) write(text string) {
+	if p.err == nil {
+		_, p.err = io.WriteString(p.out, text)
+	}
+}
+
+func (p *Printer) render(spans []Span) string {
+	var b strings.Builder
+	for _, span := range spans {
+		if p.colour && span.Style != Plain && span.Text != "" {
+			fmt.Fprintf(&b, "\x1b[%sm%s\x1b[0m", span.Style, Clean(span.Text))
+		} else {
+			b.WriteString(Clean(span.Text))
+		}
+	}
+	return b.String()
+}
+
+// Line writes the spans as one line.
+func (p *Printer) Line(spans ...Span) { p.write(strings.TrimRight(p.render(spans), " ") + "\n") }
+
+// Prompt writes a question, and leaves the cursor after it.
+func (p *Printer) Prompt(question string) { p.write(p.render([]Span{{Bold, question}}) + " ") }
+
+// Item writes a label and then the text, whose further lines hang under its first.
+func (p *Printer) Item(label Span, text string) {
+	const narrowest = 30
+	indent, room := utf8.RuneCountInString(label.Text), 0
+	if p.width >= indent+narrowest {
+		room = p.width - indent - 1
+	}
+	for _, line := range wrap(Clean(text), room) {
+		p.Line(label, Span{Text: line})
+		label = Span{Text: strings.Repeat(" ", indent)}
+	}
+}
+
+// Notes writes what a command could not see, after a blank line.
+func (p *Printer) Notes(notes []string) {
+	if len(notes) > 0 {
+		p.Line()
+	}
+	for _, note := range notes {
+		p.Item(Faint.Of("Note: "), note)
+	}
+}
+
+// Redraw clears a terminal for the next frame, and reports whether there is one.
+func (p *Printer) Redraw() bool {
+	if p.terminal {
+		p.write("\x1b[H\x1b[2J")
+	}
+	return p.terminal
+}
+
+// Cell is one entry of a table.
+type Cell []Span
+
+// Cells returns a plain cell for each text. An empty one shows as a dash.
+func Cells(texts ...string) []Cell {
+	cells := make([]Cell, len(texts))
+	for i, text := range texts {
+		if text == "" {
+			text = "-"
+		}
+		cells[i] = Cell{{Text: text}}
+	}
+	return cells
+}
+
+func (c Cell) width() (n int) {
+	for _, span := range c {
+		n += utf8.RuneCountInString(Clean(span.Text))
+	}
+	return n
+}
+
+// Table aligns the rows under the heading. text/tabwriter would count colours as width.
+func (p *Printer) Table(heading []string, rows [][]Cell) {
+	top := make([]Cell, len(heading))
+	for i, title := range heading {
+		top[i] = Cell{{Bold, title}}
+	}
+	rows = append([][]Cell{top}, rows...)
+	widths := make([]int, len(heading))
+	for _, row := range rows {
+		for i, cell := range row {
+			widths[i] = max(widths[i], cell.width())
+		}
+	}
+	for _, row := range rows {
+		var line []Span
+		for i, cell := range row {
+			line = append(append(line, cell...), Span{Text: strings.Repeat(" ", widths[i]-cell.width()+2)})
+		}
+		p.Line(line...)
+	}
+}
