@@ -14,6 +14,7 @@ RACE := $(if $(filter true,$(CI)),-race)
 
 PACKAGES     ?= ./...
 TESTFLAGS    ?=
+BENCHFLAGS   ?=
 SANDBOX_DIR  ?= .sandbox
 SANDBOXFLAGS ?=
 IMAGE        ?=
@@ -29,7 +30,7 @@ GENERATED := api manifests docs/reference.md
 
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:
-.PHONY: help build demo sandbox test chaos generate lint verify verify-generated verify-alerts image test-image tools
+.PHONY: help build demo sandbox test bench chaos generate lint verify verify-generated verify-alerts image test-image tools
 
 # $(call slowly,WHAT,COMMAND) runs a command that may be silent for minutes, and shows that it is alive.
 define slowly
@@ -58,6 +59,9 @@ test: ## Run unit and end-to-end tests, with the race detector if CI=true (PACKA
 chaos: ## Churn pods under random faults, then check for violations and leaks (SEED=1 SEEDS=20 LIVES=600)
 	E2E_SANDBOXES=$(SANDBOXES) go test $(RACE) -vet=off -count=1 -timeout 0 -v ./tests/e2e -run '^TestChaos$$' \
 		-chaos.seed=$(SEED) -chaos.seeds=$(SEEDS) -chaos.lives=$(LIVES) -chaos.age-holds=false $(TESTFLAGS)
+
+bench: build ## Measure Berth against its targets, in about 12 minutes (BENCHFLAGS="-rows=bind,cold -profile")
+	@BERTH="$(CURDIR)/bin/berth" go test ./tests/bench -vet=off -run '^$$' -bench . -benchtime 1x -timeout 1h -args $(BENCHFLAGS)
 
 image: ## Write a multi-architecture image to bin/image, and push it if IMAGE=REGISTRY/REPOSITORY:TAG
 	$(call slowly,Building berth for $(ARCHS),(for arch in $(ARCHS); do \

@@ -1,0 +1,128 @@
+package bench
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"berth.dev/berth/tests/bench/internal/report"
+	"berth.dev/berth/tests/internal/e2e"
+	"berth.dev/berth/tests/sandbox"
+)
+
+// rows are the names that -rows takes, in the table's order.
+var rows = []string{"bind", "other", "policies", "webhook", "cold", "booked", "warm", "churn", "windows", "idle", "memory", "scale", "tiers"}
+
+var (
+	chosen  = flag.String("rows", "", "rows to measure, comma-separated; all if empty: "+strings.Join(rows, ", "))
+	small   = flag.Bool("small", false, "use a tenth of every size, to try the benchmark itself")
+	profile = flag.Bool("profile", false, "save Berth's CPU and heap profiles, which slows it a little")
+	out     = flag.String("out", "../../bin/bench", "folder for the table, the plot and the profiles")
+
+	table report.Table
+	began = time.Now()
+)
+
+func TestMain(m *testing.M) { os.Exit(e2e.Main(m)) }
+
+// BenchmarkBerth fails on a broken invariant or a crash. A missed target is a result.
+func BenchmarkBerth(b *testing.B) {
+	if _, err := report.Choose(*chosen, rows); err != nil {
+		b.Fatalf("-rows: %v", err)
+	}
+	if err := os.MkdirAll(*out, 0o750); err != nil {
+		b.Fatalf("-out: %v", err)
+	}
+	e2e.Patience = max(e2e.Patience, 3*time.Minute)
+	b.Run("few-nodes", fewNodes)
+	b.Run("many-nodes", manyNodes)
+	b.Run("fed", fed)
+	addIdleRow()
+
+	text := table.Markdown(rows)
+	if *small {
+		text = "At a tenth of every size, so no verdict counts.\n\n" + text
+	}
+	fmt.Printf("\n%s\n%s, in %s. EC2 was simulated.\n\n", text, hardware(), time.Since(began).Round(time.Second))
+	save(b, "results.md", []byte(text))
+}
+
+// fewNodes runs the rows that wait for EC2 side by side, and then those that need the CPU to themselves.
+func fewNodes(b *testing.B) {
+	var (
+		churning sync.WaitGroup
+		other    *e2e.Cluster
+	)
+	defer churning.Wait()
+	if wanted("churn") {
+		other = start(b)
+		churning.Go(func() { churn(other.Scene(b)) })
+	}
+	if !wanted("idle", "memory", "cold", "warm", "booked", "windows", "tiers") {
+		return
+	}
+	c := start(b)
+	s := withNodes(c.Scene(b), batchNodes, sandbox.Node{})
+	s.Policy("web", s.Groups(0))
+	if wanted("idle", "memory") {
+		smallIdle(s)
+	}
+	var bookings []*e2e.Scene
+	if wanted("cold", "warm") {
+		cold(s)
+	}
+	for i := 0; wanted("booked") && i < bookedRounds; i++ {
+		bookings = append(bookings, book(c.Scene(b)))
+	}
+	if churning.Wait(); other != nil {
+		s.Must(other.Replicas.Scale(s.Ctx, 0))
+	}
+	if wanted("warm") {
+		warm(s)
+	}
+	if wanted("booked") {
+		booked(bookings)
+	}
+	if wanted("windows") {
+		windows(c.Scene(b))
+	}
+	if wanted("tiers") {
+		tiers(c.Scene(b))
+	}
+}
+
+func wanted(names ...string) bool {
+	selected, _ := report.Choose(*chosen, rows)
+	return slices.ContainsFunc(names, func(name string) bool { return slices.Contains(selected, name) })
+}
+
+// sized is a count or a duration, or a tenth of it under -small.
+func sized[T int | time.Duration](full T) T {
+	if *small {
+		return max(full/10, 1)
+	}
+	return full
+}
+
+func progress(format string, args ...any) {
+	fmt.Printf("%4.0fs  %s\n", time.Since(began).Seconds(), fmt.Sprintf(format, args...))
+}
+
+func record(name string, row report.Row) {
+	if wanted(name) {
+		progress("%s: %s", row.Work, row.Measured)
+		table.Add(name, row)
+	}
+}
+
+func save(tb testing.TB, name string, content []byte) {
+	if err := os.WriteFile(filepath.Join(*out, name), content, 0o600); err != nil {
+		tb.Error(err)
+	}
+}

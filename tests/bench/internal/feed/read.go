@@ -1,0 +1,85 @@
+package feed
+
+import (
+	"bufio"
+	"encoding/binary"
+	"fmt"
+	"math"
+	"net/http"
+	"strconv"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+)
+
+// Errors in writing a reply are ignored here: they mean that the client has gone.
+
+// list serves a page of a kind that is kept as JSON.
+func (s *store) list(w http.ResponseWriter, r *http.Request) {
+	from, _ := strconv.Atoi(r.FormValue("continue"))
+	limit, err := strconv.Atoi(r.FormValue("limit"))
+	if err != nil {
+		limit = math.MaxInt
+	}
+	entries, version := s.page(from, limit)
+	next := ""
+	if len(entries) == limit {
+		next = strconv.Itoa(from + limit)
+	}
+	w.Header().Set("Content-Type", runtime.ContentTypeJSON)
+	body := fmt.Appendf(nil, `{"apiVersion":"%s","kind":"%sList","metadata":{"resourceVersion":"%d","continue":%q},"items":[`, s.kind.GroupVersion(), s.kind.Kind, version, next)
+	for i, e := range entries {
+		if i > 0 {
+			body = append(body, ',')
+		}
+		body = append(body, e.data...)
+	}
+	_, _ = w.Write(append(body, "]}"...))
+}
+
+// watch streams the objects that there are, if asked to, and then every change.
+func (s *store) watch(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("Content-Type", s.format.MediaType)
+	out := bufio.NewWriterSize(w, 64<<10)
+	version, _ := strconv.ParseInt(r.FormValue("resourceVersion"), 10, 64)
+	if r.FormValue("sendInitialEvents") == "true" {
+		var entries []entry
+		entries, version = s.page(0, math.MaxInt)
+		for _, e := range entries {
+			s.send(out, watch.Added, e.data)
+		}
+		end := s.blank()
+		end.SetResourceVersion(strconv.FormatInt(version, 10))
+		end.SetAnnotations(map[string]string{metav1.InitialEventsAnnotationKey: "true"})
+		data, _ := s.encode(end) // Fuller objects of its kind have been encoded.
+		s.send(out, watch.Bookmark, data)
+	}
+	for {
+		entries, changed := s.since(version)
+		for _, e := range entries {
+			if version = e.version; e.first {
+				s.send(out, watch.Added, e.data)
+			} else {
+				s.send(out, watch.Modified, e.data)
+			}
+		}
+		_ = out.Flush()
+		_ = http.NewResponseController(w).Flush()
+		select {
+		case <-changed:
+		case <-r.Context().Done():
+			return
+		}
+	}
+}
+
+func (s *store) send(out *bufio.Writer, kind watch.EventType, object []byte) {
+	if s.format.EncodesAsText {
+		_, _ = fmt.Fprintf(out, `{"type":%q,"object":%s}`+"\n", kind, object)
+		return
+	}
+	frame, _ := (&metav1.WatchEvent{Type: string(kind), Object: runtime.RawExtension{Raw: object}}).Marshal() // It only copies.
+	_, _ = out.Write(binary.BigEndian.AppendUint32(nil, uint32(len(frame))))
+	_, _ = out.Write(frame)
+}
