@@ -58,6 +58,8 @@ type Auditor struct {
 	queue    workqueue.TypedRateLimitingInterface[types.NamespacedName]
 	findings findings
 	enis     observations
+	// updating has the UIDs of pods whose stamp may be ahead of enis.
+	updating sync.Map
 	// The remedy loop alone uses these.
 	rounds  map[types.UID]*round
 	retries map[types.UID]retry
@@ -140,7 +142,13 @@ func (a *Auditor) next(ctx context.Context) bool {
 
 // audit brings one pod's finding up to date, and reports it if it is news.
 func (a *Auditor) audit(ctx context.Context, key types.NamespacedName) error {
-	e, err := a.judge(ctx, a.View.Pod(key.Namespace, key.Name), a.Policies.Grant)
+	pod := a.View.Pod(key.Namespace, key.Name)
+	if pod != nil {
+		if _, busy := a.updating.Load(pod.UID); busy {
+			return nil // The update queues it again.
+		}
+	}
+	e, err := a.judge(ctx, pod, a.Policies.Grant)
 	if err != nil {
 		return err
 	}

@@ -107,11 +107,15 @@ func (a *Auditor) update(ctx context.Context, e *entry) error {
 	if stands, err := a.stands(ctx, e); !stands {
 		return err
 	}
+	a.updating.Store(e.pod.UID, true)
+	defer func() {
+		a.updating.Delete(e.pod.UID)
+		a.queue.Add(client.ObjectKeyFromObject(e.pod))
+	}()
 	if err := a.Allocator.Regroup(ctx, e.pod, e.Want); err != nil {
 		return err
 	}
 	a.enis.wrote(eniOf(e.pod), e.Want, time.Now())
-	a.queue.Add(client.ObjectKeyFromObject(e.pod))
 	metrics.DriftActions.WithLabelValues(string(e.mode), "done").Inc()
 	a.Events.Eventf(e.pod, corev1.EventTypeNormal, eventUpdated,
 		"Changed the groups of ENI %s from %s to %s. Connections that are already open may stay open", eniOf(e.pod), e.Have, e.Want)

@@ -106,6 +106,9 @@ func updateFollowsAPolicy(u *tenant) {
 		}
 		return nil
 	})
+	if reports := u.events(driftEvent); len(reports) != 1 {
+		u.Errorf("Berth took its own change for drift: %v", reports)
+	}
 }
 
 func updateUndoesTheConsole(u *tenant) {
