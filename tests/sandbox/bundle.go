@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -82,7 +83,10 @@ func (s *Sandbox) render(ctx context.Context) (bundle, error) {
 	if err := os.CopyFS(tree, manifests.FS); err != nil {
 		return nil, err
 	}
-	built, err := s.ControlPlane.Kubectl(ctx, "kustomize", filepath.Join(tree, s.opts.Overlay))
+	if err := os.WriteFile(filepath.Join(tree, "kustomization.yaml"), s.kustomization(), 0o600); err != nil {
+		return nil, err
+	}
+	built, err := s.ControlPlane.Kubectl(ctx, "kustomize", tree)
 	if err != nil {
 		return nil, err
 	}
@@ -95,6 +99,20 @@ func (s *Sandbox) render(ctx context.Context) (bundle, error) {
 	}
 	s.Manifests = s.path("berth-manifests.yaml")
 	return b, b.save(s.Manifests)
+}
+
+// kustomization is the overlay and, where the flags narrow what the default one allocates, the
+// admission components that an installation in that mode must have.
+func (s *Sandbox) kustomization() []byte {
+	text := fmt.Appendf(nil, "resources: [%q]\ncomponents:\n", s.opts.Overlay)
+	if allocate, given := lastFlag(s.opts.ServeFlags, "--allocate"); given && s.opts.Overlay == "default" {
+		for _, provider := range []string{"branch", "windows"} {
+			if !strings.Contains(allocate, provider) {
+				text = fmt.Appendf(text, "- base/admission/without-%s\n", provider)
+			}
+		}
+	}
+	return text
 }
 
 // redirect replaces each webhook's Service by the same path under a URL.
