@@ -58,7 +58,7 @@ test: ## Run unit and end-to-end tests, with the race detector if CI=true (PACKA
 
 chaos: ## Churn pods under random faults, then check for violations and leaks (SEED=1 SEEDS=20 LIVES=600)
 	E2E_SANDBOXES=$(SANDBOXES) go test $(RACE) -vet=off -count=1 -timeout 0 -v ./tests/e2e -run '^TestChaos$$' \
-		-chaos.seed=$(SEED) -chaos.seeds=$(SEEDS) -chaos.lives=$(LIVES) -chaos.age-holds=false $(TESTFLAGS)
+		-chaos.seed=$(SEED) -chaos.seeds=$(SEEDS) -chaos.lives=$(LIVES) -chaos.hurry=false $(TESTFLAGS)
 
 bench: build ## Measure Berth against its targets, in about 12 minutes (BENCHFLAGS="-rows=bind,cold -profile")
 	@BERTH="$(CURDIR)/bin/berth" go test ./tests/bench -vet=off -run '^$$' -bench . -benchtime 1x -timeout 1h -args $(BENCHFLAGS)

@@ -18,7 +18,7 @@ var (
 	chaosSeeds = flag.Uint64("chaos.seeds", 1, "how many seeds to run")
 	chaosLives = flag.Int("chaos.lives", 100, "how many pods and Jobs each seed creates")
 	chaosBusy  = flag.Int("chaos.busy", 2, "how many seeds churn at once; others may be settling")
-	chaosAge   = flag.Bool("chaos.age-holds", true, "backdate the holds of pods that were never stored, instead of waiting 2 minutes")
+	chaosHurry = flag.Bool("chaos.hurry", true, "shorten the lease, and backdate the holds of pods that were never stored")
 )
 
 func init() {
@@ -40,7 +40,7 @@ func TestChaos(t *testing.T) {
 	for seed := *chaosSeed; seed < *chaosSeed+*chaosSeeds; seed++ {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
 			t.Parallel()
-			run := &chaos.Run{AgeHolds: *chaosAge}
+			run := &chaos.Run{Plan: chaos.NewPlan(seed, *chaosLives), Hurry: *chaosHurry}
 			t.Cleanup(func() { // the last to run, and so after the checker's verdict
 				if t.Failed() {
 					t.Logf("Seed %d failed. To run it again: make chaos SEED=%[1]d SEEDS=1 LIVES=%d", seed, *chaosLives)
@@ -51,22 +51,23 @@ func TestChaos(t *testing.T) {
 				passed++
 				total.Add(run)
 			})
-			playChaos(t, run, chaos.NewPlan(seed, *chaosLives), busy)
+			playChaos(t, run, busy)
 		})
 	}
 }
 
-func playChaos(t *testing.T, run *chaos.Run, plan chaos.Plan, busy chan struct{}) {
+func playChaos(t *testing.T, run *chaos.Run, busy chan struct{}) {
+	plan := run.Plan
 	busy <- struct{}{}
 	yield := sync.OnceFunc(func() { <-busy })
 	defer yield()
-	c := e2e.Start(t, plan.Configure)
+	c := e2e.Start(t, run.Configure)
 	run.Log = func(format string, args ...any) {
 		t.Logf("%s seed %d: %s", time.Now().Format("15:04:05.000"), plan.Seed, fmt.Sprintf(format, args...))
 	}
 	run.Log("%+v", plan.World)
 
-	err := run.Start(t.Context(), plan, c.Sandbox)
+	err := run.Start(t.Context(), c.Sandbox)
 	defer run.Stop()
 	if err == nil {
 		err = run.Churn(t.Context())

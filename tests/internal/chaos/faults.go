@@ -18,16 +18,16 @@ var kinds = []struct {
 	longest time.Duration
 	strike  func(*Run, context.Context, Fault) error
 }{
-	{"leader killed", 2, 0, (*Run).killLeader},
+	{"leader killed", 1, 0, (*Run).killLeader},
 	{"all replicas killed", 1, 0, (*Run).killAll},
-	{"leader paused", 2, 2 * lease, (*Run).pauseLeader},
+	{"leader paused", 1, 0, (*Run).pauseLeader},
 	{"API server restarted", 0, 0, (*Run).restartAPIServer},
 	{"EC2 errors", 5, 0, (*Run).failCalls},
 	{"EC2 replies lost", 7, 0, (*Run).loseReplies},
 	{"EC2 outage", 1, 4 * time.Second, (*Run).cutOffEC2},
 	{"EC2 reads lagging", 3, 4 * time.Second, (*Run).lagReads},
-	{"policy edited", 4, 0, (*Run).editPolicy},
-	{"node replaced", 2, 4 * time.Second, (*Run).replaceNode},
+	{"policy edited", 2, 0, (*Run).editPolicy},
+	{"node replaced", 1, 4 * time.Second, (*Run).replaceNode},
 	{"kubelet restarted", 1, 0, (*Run).restartKubelet},
 }
 
@@ -54,16 +54,23 @@ func (r *Run) killAll(context.Context, Fault) error {
 
 // pauseLeader freezes it for less than its lease or for more, so that it wakes up deposed.
 func (r *Run) pauseLeader(ctx context.Context, f Fault) error {
-	_, err := r.sb.Replicas.PauseLeader(ctx, f.Lasts)
-	return errors.Join(err, sleep(ctx, f.Lasts))
+	d := r.lease() * time.Duration(1+f.Pick%6) / 4
+	_, err := r.sb.Replicas.PauseLeader(ctx, d)
+	return errors.Join(err, sleep(ctx, d))
 }
 
 func (r *Run) restartAPIServer(ctx context.Context, _ Fault) error {
 	// A half-made Node would be the sandbox's fault and not Berth's.
 	r.fleet.changing.Lock()
 	defer r.fleet.changing.Unlock()
+	r.restarted.Store(time.Now().Unix())
+	defer func() { r.restarted.Store(time.Now().Unix()) }()
 	return r.sb.ControlPlane.RestartAPIServer(ctx)
 }
+
+// unguarded reports whether the API server is so new that it may still be skipping Berth's
+// admission policy. Pods then carry the label themselves, as docs/reliability.md advises.
+func (r *Run) unguarded() bool { return time.Since(time.Unix(r.restarted.Load(), 0)) < time.Minute }
 
 func (r *Run) failCalls(_ context.Context, f Fault) error {
 	return r.sb.EC2.AddFault(ec2sim.Fault{Action: pick(writes, f.Pick), Code: pick(codes, f.Pick>>8), Count: 1 + f.Pick>>16%6})

@@ -13,6 +13,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"berth.dev/berth/api"
 )
 
 const (
@@ -21,7 +23,7 @@ const (
 	jobTime = 5 * time.Second
 )
 
-func (l Life) pod(number int) *corev1.Pod {
+func (l Life) pod(number int, checked bool) *corev1.Pod {
 	os := "linux"
 	if l.Windows {
 		os = "windows"
@@ -31,6 +33,9 @@ func (l Life) pod(number int) *corev1.Pod {
 		AutomountServiceAccountToken: new(false), Containers: []corev1.Container{{Name: "main", Image: "main"}},
 	}}
 	pod.Labels = map[string]string{"app": appName(l.App), corev1.LabelOSStable: os, lifeLabel: strconv.Itoa(number)}
+	if checked {
+		pod.Labels[api.CheckedLabel] = "true"
+	}
 	pod.Annotations = map[string]string{"sandbox.berth.dev/stop-after": l.Stop.String()}
 	if l.Ending == Succeeds || l.Ending == Batch {
 		pod.Annotations["sandbox.berth.dev/run-for"] = l.Run.String()
@@ -40,7 +45,7 @@ func (l Life) pod(number int) *corev1.Pod {
 
 // play takes a life from its beginning to the deletion of its pod.
 func (r *Run) play(ctx context.Context, lane, number int) error {
-	life := r.plan.Lives[number]
+	life := r.Plan.Lives[number]
 	if life.Ending == Batch {
 		return r.playJob(ctx, life, number)
 	}
@@ -70,7 +75,7 @@ func (r *Run) play(ctx context.Context, lane, number int) error {
 func (r *Run) create(ctx context.Context, life Life, lane, number int) (pod *corev1.Pod, err error) {
 	tries := 0
 	err = persist(ctx, fmt.Sprintf("creating the pod of life %d", number), func() error {
-		pod = life.pod(number)
+		pod = life.pod(number, r.unguarded())
 		if life.Namesake {
 			pod.Name = fmt.Sprintf("lane-%d", lane)
 		}
@@ -135,7 +140,7 @@ func (r *Run) delete(ctx context.Context, pod *corev1.Pod, options ...client.Del
 }
 
 func (r *Run) playJob(ctx context.Context, life Life, number int) error {
-	pod := life.pod(number)
+	pod := life.pod(number, true) // its pods may be made after a restart
 	job := &batchv1.Job{ObjectMeta: meta(fmt.Sprintf("job-%d", number)), Spec: batchv1.JobSpec{
 		Completions: new(int32(jobSize)), Parallelism: new(int32(jobSize)),
 		Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: pod.Labels, Annotations: pod.Annotations}, Spec: pod.Spec},

@@ -55,7 +55,7 @@ func (r *Run) launchFleet(ctx context.Context) error {
 		{Name: "windows-1", InstanceType: "m5.4xlarge", Windows: true, Zone: 1},
 	}
 	for _, spec := range specs {
-		if r.plan.World.Prefixes && !spec.Windows {
+		if r.Plan.World.Prefixes && !spec.Windows {
 			spec.Zone = 0 // branches, at random addresses, would leave no /28 whole
 		}
 		instance, err := r.sb.AddNode(ctx, spec)

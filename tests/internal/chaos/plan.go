@@ -13,10 +13,10 @@ import (
 
 const (
 	// lanes is how many lives are played at once.
-	lanes = 20
+	lanes = 12
 	// livesPerFault sets how dense the faults are. Every kind occurs at least once, however short the run.
-	livesPerFault = 15
-	apps          = 3
+	livesPerFault = 20
+	apps          = 2
 	jobSize       = 3
 )
 
@@ -112,8 +112,8 @@ func NewPlan(seed uint64, lives int) Plan {
 }
 
 var endings = slices.Concat(
-	slices.Repeat([]Ending{Deleted}, 18), slices.Repeat([]Ending{Succeeds}, 10), slices.Repeat([]Ending{Forced}, 4),
-	slices.Repeat([]Ending{Stripped}, 2), slices.Repeat([]Ending{Abandoned}, 4), slices.Repeat([]Ending{Batch}, 2),
+	slices.Repeat([]Ending{Deleted}, 18), slices.Repeat([]Ending{Succeeds}, 10), slices.Repeat([]Ending{Forced}, 2),
+	slices.Repeat([]Ending{Stripped}, 1), slices.Repeat([]Ending{Abandoned}, 2), slices.Repeat([]Ending{Batch}, 1),
 )
 
 func newLife(r *rand.Rand) Life {

@@ -19,45 +19,53 @@ import (
 	"berth.dev/berth/tests/sandbox"
 )
 
-// Berth's own timers are shortened, so that a run of a minute or two sees each of them fire many times.
 const (
 	namespace = "chaos"
 	cooldown  = 2 * time.Second
-	lease     = 5 * time.Second
 )
 
-// Configure sets up the sandbox that the plan is to run on.
-func (p Plan) Configure(o *sandbox.Options) {
-	o.LinuxNodes, o.WindowsNodes, o.Zones, o.SubnetPrefix, o.Replicas = 0, 0, 2, p.World.SubnetPrefix, 2
-	o.EC2Latency = 60 * time.Millisecond
-	o.Settings = map[string]string{"cooldown": cooldown.String(), "idle-timeout": "20s"}
-	o.ServeFlags = []string{"--drain-delay=1s", "--sweep-interval=3s", "--lease-duration=" + lease.String()}
-}
-
-// Run is a plan being played. Call Start, Churn and Settle in turn, and then Stop.
+// Run is a plan being played. Call Configure, Start, Churn and Settle in turn, and then Stop.
 type Run struct {
+	Plan Plan
 	// Log is told of each fault and stage.
 	Log func(format string, args ...any)
-	// AgeHolds spares Settle the two minutes for which a hold waits for a pod that
-	// was never stored, by backdating such holds. Berth must still expire them.
-	AgeHolds bool
+	// Hurry shortens the lease, and backdates the holds of pods that were never
+	// stored, for which Settle would wait two minutes. Berth must still expire them.
+	Hurry bool
 
-	plan  Plan
 	sb    *sandbox.Sandbox
 	pods  pods
 	fleet fleet
 	// foreign are ENIs that are not Berth's, some of which look as if they were.
 	foreign []ec2sim.ENI
 
+	// restarted is when the API server last went down or came back, in Unix seconds.
+	restarted  atomic.Int64
 	begun      atomic.Int64
 	survivors  int
 	stop       context.CancelFunc
 	background sync.WaitGroup
 }
 
-// Start puts the plan's nodes and policies on a sandbox that was set up by Configure.
-func (r *Run) Start(ctx context.Context, plan Plan, sb *sandbox.Sandbox) error {
-	r.plan, r.sb = plan, sb
+func (r *Run) lease() time.Duration {
+	if r.Hurry {
+		return 6 * time.Second
+	}
+	return 15 * time.Second
+}
+
+// Configure sets up the run's sandbox. Cooldowns and sweeps are short, so that a run sees many of them.
+func (r *Run) Configure(o *sandbox.Options) {
+	o.LinuxNodes, o.WindowsNodes, o.Zones, o.SubnetPrefix, o.Replicas = 0, 0, 2, r.Plan.World.SubnetPrefix, 2
+	o.EC2Latency = 60 * time.Millisecond
+	o.Settings = map[string]string{"cooldown": cooldown.String()}
+	o.ServeFlags = []string{"--drain-delay=1s", "--sweep-interval=5s", "--lease-duration=" + r.lease().String()}
+}
+
+// Start puts the plan's nodes and policies on the sandbox.
+func (r *Run) Start(ctx context.Context, sb *sandbox.Sandbox) error {
+	plan := r.Plan
+	r.sb = sb
 	r.pods.init()
 	r.fleet.ended = map[string]time.Time{}
 	ctx, r.stop = context.WithCancel(ctx)
@@ -93,10 +101,10 @@ func (r *Run) Churn(ctx context.Context) error {
 		group.Go(func() error {
 			for {
 				number := int(r.begun.Add(1)) - 1
-				if number >= len(r.plan.Lives) {
+				if number >= len(r.Plan.Lives) {
 					return nil
 				}
-				for _, fault := range r.plan.Faults {
+				for _, fault := range r.Plan.Faults {
 					if fault.At == number {
 						group.Go(func() error { return r.strike(ctx, fault) })
 					}
@@ -134,7 +142,7 @@ func (t *Tally) Add(r *Run) {
 	for _, n := range r.sb.EC2.Calls() {
 		t.EC2Calls += n
 	}
-	for _, fault := range r.plan.Faults {
+	for _, fault := range r.Plan.Faults {
 		t.Faults = append(t.Faults, fault.Kind)
 	}
 }

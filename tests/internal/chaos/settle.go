@@ -25,16 +25,21 @@ const cniConfigMap = "amazon-vpc-cni"
 // Settle ends the faults and takes the cluster apart, a stage at a time, so that no stage
 // can tidy up what an earlier one left. Judging the invariants is left to the sandbox's checker.
 func (r *Run) Settle(ctx context.Context) error {
-	r.sb.EC2.ClearFaults()
 	for _, stage := range []struct {
-		what  string
-		reach func(context.Context) error
+		what    string
+		ec2Down bool
+		reach   func(context.Context) error
 	}{
-		{"every surviving pod runs", r.survivorsRun},
-		{"the pods are gone", r.podsGone},
-		{"with the pools off, EC2 has only what the nodes need", r.poolsEmpty},
-		{"with the Nodes deleted, nothing is left", r.nothingLeft},
+		{"every surviving pod runs", false, r.survivorsRun},
+		{"with EC2 down, the pods are gone", true, r.podsGone},
+		{"with the pools off, EC2 has only what the nodes need", false, r.poolsEmpty},
+		{"with the Nodes deleted, nothing is left", false, r.nothingLeft},
 	} {
+		if r.sb.EC2.ClearFaults(); stage.ec2Down {
+			if err := r.sb.EC2.AddFault(ec2sim.Fault{Action: "*", Code: "Unavailable"}); err != nil {
+				return err
+			}
+		}
 		if err := persist(ctx, "waiting until "+stage.what, func() error { return stage.reach(ctx) }); err != nil {
 			return err
 		}
@@ -51,7 +56,7 @@ func (r *Run) survivorsRun(ctx context.Context) error {
 	r.survivors = 0
 	for _, pod := range list.Items {
 		number, _ := strconv.Atoi(pod.Labels[lifeLabel])
-		if r.plan.Lives[number].Ending != Survives || r.fleet.stranded(&pod) {
+		if r.Plan.Lives[number].Ending != Survives || r.fleet.stranded(&pod) {
 			continue
 		}
 		if pod.Status.Phase != corev1.PodRunning || addressOf(&pod) == "" {
@@ -140,7 +145,7 @@ func (r *Run) configure(ctx context.Context, namespace, name string, data map[st
 
 // ageHolds is for when no pod is left, and none is being created.
 func (r *Run) ageHolds(ctx context.Context) error {
-	if !r.AgeHolds {
+	if !r.Hurry {
 		return nil
 	}
 	var list v1alpha1.SlotList
