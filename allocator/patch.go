@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"berth.dev/berth/allocator/internal/expect"
 	"berth.dev/berth/allocator/internal/work"
 	"berth.dev/berth/api"
 )
@@ -71,7 +72,11 @@ func (a *Allocator) patchPod(ctx context.Context, pod *corev1.Pod, patch metadat
 	if err := (statusPatch{Metadata: patch}).apply(ctx, a.Client, reply); err != nil {
 		return err
 	}
-	a.podWrites.Expect(pod.UID, reply.ResourceVersion, time.Now())
+	version := reply.ResourceVersion
+	if grace := reply.DeletionGracePeriodSeconds; grace != nil && *grace == 0 && len(reply.Finalizers) == 0 {
+		version = expect.Gone // the patch has deleted the pod, and the reply still has the old version
+	}
+	a.podWrites.Expect(pod.UID, version, time.Now())
 	return nil
 }
 

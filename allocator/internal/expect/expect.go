@@ -13,6 +13,9 @@ import (
 // skip a version, so an expectation may never be met.
 const Timeout = 30 * time.Second
 
+// Gone is the version to expect of an object that a write has deleted. No cache ever reaches it.
+const Gone = "99999999999999999999"
+
 // Store holds at most one expected version for each key. The zero value is ready to use.
 type Store[K comparable] struct {
 	mu      sync.Mutex

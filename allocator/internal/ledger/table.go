@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -93,6 +94,8 @@ func (t *Table[T]) Swap(ctx context.Context, from T, change func(T)) (T, error) 
 	if equality.Semantic.DeepEqual(from, next) {
 		return from, nil
 	}
+	// One empty entry turns field tracking off. Nobody applies these objects, and it nearly doubles their size.
+	next.SetManagedFields([]metav1.ManagedFieldsEntry{{}})
 	if err := t.writer.Update(ctx, next); err != nil {
 		return from, t.failed(ctx, from, err)
 	}
