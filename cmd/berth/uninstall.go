@@ -1,8 +1,11 @@
 package main
 
 import (
+	"errors"
+
 	"github.com/spf13/cobra"
 
+	"berth.dev/berth/api"
 	"berth.dev/berth/internal/cli/term"
 	"berth.dev/berth/internal/cli/uninstall"
 )
@@ -20,6 +23,9 @@ an interruption, or to remove the addresses of pods that have gone since.
 Exit 0 when done, 1 if not confirmed or if EC2 kept an idle address, 2 on an error.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if s.namespace != "" && s.namespace != api.Namespace {
+				return errors.New("uninstall removes Berth from the whole cluster: leave out -n")
+			}
 			cluster, err := s.connect(cmd)
 			if err != nil {
 				return err

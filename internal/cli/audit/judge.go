@@ -29,14 +29,14 @@ const holdGrace = 3 * time.Minute
 func (f *facts) drift() (findings []Finding, unknown int) {
 	enis, made := f.byID(), map[string]api.GroupSet{}
 	for _, slot := range f.ledger.Slots {
-		made[slot.Status.Interface] = slot.Spec.Groups
+		made[slot.Status.Interface] = state.GroupsOf(slot)
 	}
 	for _, pod := range f.pods {
 		if !drift.Running(pod) {
 			continue
 		}
 		grant, complete := f.catalog.Grant(pod)
-		facts := drift.Facts{Pod: pod, Node: f.catalog.Nodes[pod.Spec.NodeName], Grant: grant}
+		facts := drift.Facts{Pod: pod, Node: f.catalog.NodeOf(pod), Grant: grant}
 		if address := state.AddressOf(pod); address != nil && address.ENI != "" {
 			if facts.Made = made[address.ENI]; enis[address.ENI] != nil {
 				facts.InEC2 = enis[address.ENI].Groups

@@ -93,7 +93,7 @@ func Run(ctx context.Context, c *state.Cluster, aws AWS) (*Report, error) {
 			continue
 		}
 		var denied state.Notes
-		if err := denied.Tolerate("all that this check needs", check.run(ctx)); err != nil {
+		if err := denied.Tolerate("the objects of this check", check.run(ctx)); err != nil {
 			return nil, fmt.Errorf("check %s: %w", check.name, err)
 		}
 		e.notes(denied)

@@ -77,6 +77,7 @@ func (s scene) pod(seen sighting) Item {
 		item.Problems = []state.Problem{unscheduled(pod)}
 	default:
 		item.Problems = s.placed(seen)
+		item.Drifted = slices.ContainsFunc(item.Problems, func(p state.Problem) bool { return slices.Contains(drift.Causes(), drift.Cause(p.Reason)) })
 	}
 	return item
 }
@@ -102,7 +103,9 @@ func (s scene) terminating(pod *corev1.Pod) []state.Problem {
 		return one(state.BerthDown, "it has stopped, and no replica of Berth has taken off its finalizer "+api.PodFinalizer,
 			fmt.Sprintf(`Bring Berth back (see berth doctor), or let the pod go now, and Berth reclaims the address later: `+
 				`kubectl -n %s patch pod %s --subresource=status -p '{"metadata":{"$deleteFromPrimitiveList/finalizers":[%q]}}'`, pod.Namespace, pod.Name, api.PodFinalizer))
-	case !ours && len(pod.Finalizers) > 0:
+	case ours:
+		return one(stopping, "it has stopped, and waits for Berth to take off its finalizer "+api.PodFinalizer, "That takes seconds. If it lasts, run berth doctor")
+	case len(pod.Finalizers) > 0:
 		return one(stopping, "it waits for finalizers that are not Berth's: "+strings.Join(pod.Finalizers, ", "), "See to the controllers that own them")
 	default:
 		return nil
@@ -119,10 +122,10 @@ func (s scene) placed(seen sighting) (problems []state.Problem) {
 		problems = one(networkFailed, "the CNI's last try failed: "+event.Message, "The kubelet tries again. If this lasts, see the log of aws-node on node "+pod.Spec.NodeName)
 	}
 	grant, complete := s.catalog.Grant(pod)
-	facts := drift.Facts{Pod: pod, Node: s.catalog.Nodes[pod.Spec.NodeName], Grant: grant, InEC2: seen.groupsInEC2}
+	facts := drift.Facts{Pod: pod, Node: s.catalog.NodeOf(pod), Grant: grant, InEC2: seen.groupsInEC2}
 	for _, slot := range s.heldBy(pod) {
 		if address != nil && slot.Status.Address == address.IP {
-			facts.Made = slot.Spec.Groups
+			facts.Made = state.GroupsOf(slot)
 		}
 	}
 	if finding, drifted := drift.Compare(facts); drifted && (complete || len(finding.Have) == 0) {

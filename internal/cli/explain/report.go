@@ -47,6 +47,8 @@ type Item struct {
 	OtherMisses int `json:"otherMisses,omitempty"`
 	// Groups are those that policy gives. One that is known only by name reads "name:NAME".
 	Groups api.GroupSet `json:"groups"`
+	// Drifted means that a running pod differs from policy. Problems say how.
+	Drifted bool `json:"drifted,omitempty"`
 	// GroupNames are the names of those groups, where EC2 was asked.
 	GroupNames map[string]string `json:"groupNames,omitempty"`
 	// Resource is the kind of address that the pod requests, or will.
@@ -141,7 +143,11 @@ func (item *Item) print(p *term.Printer) {
 	}
 	field(term.Plain, "Policies:", matches...)
 	field(term.Plain, "Near misses:", misses...)
-	field(term.Plain, "Groups:", item.groupsText())
+	groups := item.groupsText()
+	if item.Drifted && len(item.Policies) > 0 {
+		groups += " by policy, but see below"
+	}
+	field(term.Plain, "Groups:", groups)
 	field(term.Plain, "Address:", item.addressText())
 	for _, warning := range item.Warnings {
 		field(term.Yellow, "Warning:", warning)

@@ -78,7 +78,7 @@ func ReadCatalog(ctx context.Context, c *Cluster, namespace string, notes *Notes
 	in := client.InNamespace(namespace)
 	errs := []error{
 		gather[v1beta1.SecurityGroupPolicy](ctx, c, &objects, in),
-		notes.Tolerate("service accounts", gather[corev1.ServiceAccount](ctx, c, &objects, in)),
+		gather[corev1.ServiceAccount](ctx, c, &objects, in),
 		notes.Tolerate("nodes", gather[corev1.Node](ctx, c, &objects)),
 		notes.Tolerate("RuntimeClasses", gather[nodev1.RuntimeClass](ctx, c, &objects)),
 	}
@@ -136,6 +136,14 @@ func (c *Catalog) Index(namespace string) *policy.Index { return c.policies[name
 // NodeList returns the nodes by name.
 func (c *Catalog) NodeList() []*corev1.Node {
 	return slices.SortedFunc(maps.Values(c.Nodes), func(a, b *corev1.Node) int { return strings.Compare(a.Name, b.Name) })
+}
+
+// NodeOf returns a pod's node, or nil. For a user who may not see nodes, an ordinary one stands in, unless the pod is meant for Fargate.
+func (c *Catalog) NodeOf(pod *corev1.Pod) *corev1.Node {
+	if _, fargate := pod.Labels[api.FargateProfileLabel]; len(c.Nodes) == 0 && !fargate {
+		return &corev1.Node{}
+	}
+	return c.Nodes[pod.Spec.NodeName]
 }
 
 // Subject returns what policies select a pod on, and whether its service account is known.

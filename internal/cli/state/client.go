@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"slices"
+	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -140,8 +142,13 @@ func (n *Notes) Add(format string, args ...any) { *n = append(*n, fmt.Sprintf(fo
 
 // Tolerate turns a refusal to show something into a note, and returns any other error.
 func (n *Notes) Tolerate(what string, err error) error {
+	const hidden = "Left out is whatever depends on what you may not read: "
 	if apierrors.IsForbidden(err) {
-		n.Add("You may not read %s, so what depends on that is left out.", what)
+		if i := slices.IndexFunc(*n, func(note string) bool { return strings.HasPrefix(note, hidden) }); i < 0 {
+			n.Add("%s%s.", hidden, what)
+		} else if !strings.HasSuffix((*n)[i], what+".") {
+			(*n)[i] = strings.TrimSuffix((*n)[i], ".") + ", " + what + "."
+		}
 		return nil
 	}
 	return err

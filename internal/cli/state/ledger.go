@@ -53,6 +53,14 @@ func (l Ledger) RecordOf(node *corev1.Node) *v1alpha1.NodeRecord {
 	return l.byInstance[id]
 }
 
+// GroupsOf returns the groups that Berth last gave a Slot's ENI.
+func GroupsOf(slot *v1alpha1.Slot) api.GroupSet {
+	if regrouped := slot.Status.Branch.Regrouped; len(regrouped) > 0 {
+		return regrouped
+	}
+	return slot.Spec.Groups
+}
+
 // Address is what a pod's annotation delivers.
 type Address struct {
 	Resource api.Resource `json:"resource"`

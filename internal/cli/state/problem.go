@@ -97,7 +97,7 @@ func (c *Catalog) Obstacle(node *corev1.Node, resource api.Resource, ledger Ledg
 			`Set enable-windows-ipam: "true" in ConfigMap kube-system/amazon-vpc-cni, or run Berth with windows in --allocate`}
 	case in != nil && !in.Allocates(resource):
 		return &Problem{NotAdvertised, fmt.Sprintf("no %s is advertised, and Berth does not allocate it", resource),
-			"For AWS's controller to, set ENABLE_POD_ENI=true on the aws-node DaemonSet and give the cluster's role AmazonEKSVPCResourceController"}
+			"Turn on AWS's controller: set ENABLE_POD_ENI=true on the aws-node DaemonSet, and give the cluster's role the policy AmazonEKSVPCResourceController"}
 	case resource == api.PodENI:
 		return &Problem{api.NodeNotOptedIn, fmt.Sprintf("no %s is advertised, most likely because the CNI has not asked for a trunk", resource),
 			"Set ENABLE_POD_ENI=true on the aws-node DaemonSet. If it is set and the node is not new, see the node's events and berth doctor"}

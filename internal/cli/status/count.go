@@ -105,7 +105,7 @@ func count(f facts) *Report {
 		t.addNode(f, node)
 	}
 	for _, slot := range f.ledger.Slots {
-		t.add(slot.Status.Phase, slot.Status.Node, slot.Spec.Subnet, slot.Spec.Groups)
+		t.add(slot.Status.Phase, slot.Status.Node, slot.Spec.Subnet, state.GroupsOf(slot))
 	}
 	for _, pod := range f.pods {
 		node := f.catalog.Nodes[pod.Spec.NodeName]

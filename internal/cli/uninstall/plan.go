@@ -109,7 +109,7 @@ func New(ctx context.Context, c *state.Cluster, aws AWS) (*Removal, error) {
 		idle = filter(idle, func(a Address) bool { return a.Kind == Trunk })
 	}
 	if r.noEC2 != nil && len(idle) > 0 {
-		r.Plan.Warnings.Add("%s will stay idle in EC2, as %v. Run uninstall with AWS credentials, now or later, to remove them.", tally(idle), r.noEC2)
+		r.Plan.Warnings.Add("%s will stay idle in EC2, as %v. Run uninstall with AWS credentials, now or later, to free that.", tally(idle), r.noEC2)
 	}
 	return r, nil
 }

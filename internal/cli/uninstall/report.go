@@ -62,6 +62,8 @@ func (r *Removal) conclude(ctx context.Context) error {
 		o.Notes.Add("Uninstall could not reach EC2, as %v. Run it again with AWS credentials to remove what no pod uses by then, and any ENI that has the cluster's tag and is not listed here.", r.noEC2)
 	case r.noEC2 != nil:
 		o.Notes.Add("With access to EC2, uninstall also looks for ENIs by the cluster's tag. It has none: %v.", r.noEC2)
+	case len(o.Failures) > 0:
+		o.Notes.Add("Put right what EC2 refused, and run uninstall again.")
 	case len(o.Left) > 0:
 		o.Notes.Add("Run uninstall again once those pods have gone, to remove their addresses. Trunks and Windows IPs also go with their instance; branch ENIs do not.")
 	}
