@@ -2,7 +2,6 @@ package main
 
 import (
 	"flag"
-	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -70,7 +69,7 @@ func (p *referencePage) command(cmd *cobra.Command) {
 	}
 	flags := cmd.LocalFlags()
 	if cmd.HasParent() || flags.HasAvailableFlags() {
-		fmt.Fprintf(p, "\n### %s\n\n%s.\n", cmd.CommandPath(), cmd.Short)
+		p.WriteString("\n### " + cmd.CommandPath() + "\n\n" + cmd.Short + ".\n")
 	}
 	if flags.HasAvailableFlags() {
 		p.header("Flag", "Default", "Meaning")

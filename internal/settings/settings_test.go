@@ -110,7 +110,7 @@ func TestBadValueIsReportedAndTheLastGoodOneStays(t *testing.T) {
 func TestCooldown(t *testing.T) {
 	for _, c := range []struct {
 		own, cni string
-		eni, ip  time.Duration
+		eni, ip  float64
 		problems int
 	}{
 		{"", "90", 90, 30, 0},
@@ -124,7 +124,7 @@ func TestCooldown(t *testing.T) {
 		{"never", "90", 90, 30, 1},
 	} {
 		got, problems := Parse(data{"cooldown": c.own}, data{cooldownKey: c.cni}, Default())
-		if got.ENICooldown != c.eni*time.Second || got.IPCooldown != c.ip*time.Second || len(problems) != c.problems {
+		if got.ENICooldown.Seconds() != c.eni || got.IPCooldown.Seconds() != c.ip || len(problems) != c.problems {
 			t.Errorf("%+v: got %s, %s, %v", c, got.ENICooldown, got.IPCooldown, problems)
 		}
 	}

@@ -28,7 +28,7 @@ func TestAvailability(t *testing.T) {
 	t.Parallel()
 	c := e2e.Start(t, func(o *sandbox.Options) {
 		// No sweep but a new leader's first, so that its EC2 calls can be counted.
-		o.ServeFlags = append(o.ServeFlags, "--lease-duration=9s", "--drain-delay=2s", "--sweep-interval=1h")
+		o.ServeFlags = append(o.ServeFlags, "--lease-duration=10s", "--drain-delay=2s", "--sweep-interval=1h")
 	})
 	c.Play(t, "a new CA, a second apply and a rolling restart fail no request", rollingRestart)
 	c.Play(t, "spares are served with no leader, and the next starts without looking at each node", noLeader)

@@ -1,7 +1,9 @@
 package e2e_test
 
 import (
+	"context"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -11,10 +13,13 @@ import (
 	"sync"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"berth.dev/berth/allocator/branch"
 	"berth.dev/berth/allocator/ec2"
 	"berth.dev/berth/allocator/windows"
 	"berth.dev/berth/tests/ec2sim"
+	"berth.dev/berth/tests/internal/e2e"
 	"berth.dev/berth/tests/internal/iam"
 )
 
@@ -28,6 +33,38 @@ func TestIAMPoliciesNameExactlyTheProvidersCalls(t *testing.T) {
 			t.Errorf("%s.json allows %s, want %s", name, got, want)
 		}
 	}
+}
+
+type fixedNodes []*corev1.Node
+
+func (n fixedNodes) Nodes() []*corev1.Node { return n }
+
+// Guard mode has no provider. It runs the directory, and lists branches for drift.
+func TestIAMPolicyOfGuardModeNamesExactlyItsCalls(t *testing.T) {
+	sim := ec2sim.New(ec2sim.Config{})
+	server := httptest.NewServer(sim)
+	defer server.Close()
+	confineSDK(t, server.URL)
+	t.Setenv("AWS_ACCESS_KEY_ID", "guard")
+	t.Setenv("AWS_SECRET_ACCESS_KEY", "not-a-secret")
+	s := &e2e.Scene{TB: t}
+	subnet, err := sim.AddSubnet(ec2sim.SubnetSpec{PrefixLen: 24})
+	s.Must(err)
+	instance, err := sim.RunInstance(ec2sim.InstanceSpec{Type: "m5.large", SubnetID: subnet.ID})
+	s.Must(err)
+	client, err := ec2.New(t.Context(), ec2.Options{Nodes: fixedNodes{{Spec: corev1.NodeSpec{ProviderID: "aws:///" + subnet.Zone + "/" + instance.ID}}}})
+	s.Must(err)
+
+	ctx, stop := context.WithTimeout(t.Context(), e2e.Patience)
+	defer stop()
+	directory := ec2.NewDirectory(client)
+	directory.OnChange(stop)
+	s.Must(directory.Start(ctx))
+	_, err = client.BranchGroups(t.Context(), false)
+	s.Must(err)
+	policy, err := iam.Load("cluster", sim.VPCID(), "guard")
+	s.Must(err)
+	s.Must(e2e.Equal(fmt.Sprint(policy.Actions()), fmt.Sprint(slices.Sorted(maps.Keys(sim.Calls())))))
 }
 
 // Each case sets what EKS puts in a pod. A stand-in for STS and the Pod Identity agent returns a key
@@ -55,18 +92,7 @@ func TestCredentialSources(t *testing.T) {
 			sim := ec2sim.New(ec2sim.Config{})
 			server := httptest.NewServer(credentialService(sim))
 			defer server.Close()
-			for _, pair := range os.Environ() {
-				if key, _, _ := strings.Cut(pair, "="); strings.HasPrefix(key, "AWS_") {
-					t.Setenv(key, "") // So that it is put back.
-					_ = os.Unsetenv(key)
-				}
-			}
-			t.Setenv("AWS_EC2_METADATA_DISABLED", "true")
-			t.Setenv("AWS_CONFIG_FILE", os.DevNull)
-			t.Setenv("AWS_SHARED_CREDENTIALS_FILE", os.DevNull)
-			// By service: the SDK's web identity client does not heed AWS_ENDPOINT_URL.
-			t.Setenv("AWS_ENDPOINT_URL_EC2", server.URL)
-			t.Setenv("AWS_ENDPOINT_URL_STS", server.URL)
+			confineSDK(t, server.URL)
 			for key, value := range c.env {
 				t.Setenv(key, strings.Replace(value, "SERVER", server.URL, 1))
 			}
@@ -83,6 +109,22 @@ func TestCredentialSources(t *testing.T) {
 			}
 		})
 	}
+}
+
+// confineSDK leaves the SDK no credentials, and nowhere to go but the URL.
+func confineSDK(t *testing.T, url string) {
+	for _, pair := range os.Environ() {
+		if key, _, _ := strings.Cut(pair, "="); strings.HasPrefix(key, "AWS_") {
+			t.Setenv(key, "") // So that it is put back.
+			_ = os.Unsetenv(key)
+		}
+	}
+	t.Setenv("AWS_EC2_METADATA_DISABLED", "true")
+	t.Setenv("AWS_CONFIG_FILE", os.DevNull)
+	t.Setenv("AWS_SHARED_CREDENTIALS_FILE", os.DevNull)
+	// By service: the SDK's web identity client does not heed AWS_ENDPOINT_URL.
+	t.Setenv("AWS_ENDPOINT_URL_EC2", url)
+	t.Setenv("AWS_ENDPOINT_URL_STS", url)
 }
 
 func credentialService(sim *ec2sim.Sim) http.HandlerFunc {
