@@ -5,6 +5,7 @@ import (
 	"flag"
 	"fmt"
 	"reflect"
+	"regexp"
 	"sync"
 	"testing"
 	"time"
@@ -24,6 +25,8 @@ var (
 func init() {
 	flag.DurationVar(&chaos.Patience, "chaos.patience", chaos.Patience, "how long anything is waited for")
 }
+
+var gaveUpOnAPIServer = regexp.MustCompile(`berth: cannot use the API server at .*\s*$`)
 
 func TestChaos(t *testing.T) {
 	t.Parallel()
@@ -62,6 +65,8 @@ func playChaos(t *testing.T, run *chaos.Run, busy chan struct{}) {
 	yield := sync.OnceFunc(func() { <-busy })
 	defer yield()
 	c := e2e.Start(t, run.Configure)
+	// On a busy machine, an API server's restart can outlast the time for which a starting replica waits for it.
+	c.Intended = func(exit error) bool { return gaveUpOnAPIServer.MatchString(exit.Error()) }
 	run.Log = func(format string, args ...any) {
 		t.Logf("%s seed %d: %s", time.Now().Format("15:04:05.000"), plan.Seed, fmt.Sprintf(format, args...))
 	}

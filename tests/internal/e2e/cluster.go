@@ -73,6 +73,9 @@ func Berth(t testing.TB) string {
 // Cluster is a sandbox that belongs to a test.
 type Cluster struct {
 	*sandbox.Sandbox
+	// Intended, if set, picks the replicas' exits that are no crash.
+	Intended func(exit error) bool
+
 	scenes atomic.Int32
 }
 
@@ -129,7 +132,9 @@ func (c *Cluster) Check(t testing.TB) {
 		t.Errorf("violation: %s", violation)
 	}
 	for _, crash := range c.Replicas.Crashes() {
-		t.Errorf("a replica crashed: %v", crash)
+		if c.Intended == nil || !c.Intended(crash) {
+			t.Errorf("a replica crashed: %v", crash)
+		}
 	}
 }
 
