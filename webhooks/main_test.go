@@ -129,7 +129,7 @@ func startReplica(ctx context.Context) error {
 	berth.mux = http.NewServeMux()
 	webhooks.Register(mux{berth.mux}, webhooks.Options{
 		View: view, Policies: berth.policies,
-		Events: mgr.GetEventRecorderFor(api.Name), //nolint:staticcheck // Berth's events are core/v1.
+		Events: mgr.GetEventRecorderFor(api.Name),
 		Ready: func() error {
 			if berth.down.Load() {
 				return errors.New("down")

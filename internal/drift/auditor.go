@@ -90,7 +90,7 @@ func (a *Auditor) Start(ctx context.Context) error {
 			return false, nil
 		})
 	})
-	for a.next(ctx) { //nolint:revive // the work is in the condition
+	for a.next(ctx) {
 	}
 	return nil
 }

@@ -95,7 +95,7 @@ func (u *tenant) ask(replica sandbox.Replica, path string, object []byte) (statu
 	body, err := io.ReadAll(reply.Body)
 	var review admissionv1.AdmissionReview
 	if json.Unmarshal(body, &review) == nil && review.Response != nil && review.Response.Allowed {
-		body = append(review.Response.Patch, strings.Join(review.Response.Warnings, "\n")...)
+		body = slices.Concat(review.Response.Patch, []byte(strings.Join(review.Response.Warnings, "\n")))
 	}
 	return reply.StatusCode, body, err
 }
