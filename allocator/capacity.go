@@ -21,6 +21,8 @@ type load struct {
 	arriving, hoping int32
 	// booked addresses are set aside for pods that may come here.
 	booked int32
+	// lost positions carry ENIs that have neither a Slot nor a pod.
+	lost int32
 }
 
 // capacity returns what a node is to advertise, and what to remember as its reduced capacity.
@@ -29,7 +31,7 @@ type load struct {
 // below those that are there. Nor does it follow them down during a fault:
 // each preemption would then lower it, and make room for nobody.
 func capacity(status v1alpha1.NodeRecordStatus, l load) (advertised, reduced int32) {
-	healthy := max(status.Limit, l.served)
+	healthy := max(status.Limit-l.lost, min(l.bound, status.Limit), l.served)
 	if !Lasting(status.Fault) {
 		return healthy, 0
 	}
@@ -48,6 +50,9 @@ func (a *Allocator) loadOf(record *v1alpha1.NodeRecord) (l load) {
 				l.served++
 			}
 		}
+	}
+	if taken := len(record.Status.Trunk.Taken); taken > 0 {
+		l.lost = int32(max(taken-len(a.Strangers(p, record.Spec.Node)), 0))
 	}
 	if !Lasting(record.Status.Fault) {
 		return l

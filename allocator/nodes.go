@@ -122,7 +122,7 @@ func (e Env) SweepInstances(ctx context.Context, resource api.Resource, unseen *
 	defer unseen.Turn()
 	for _, record := range records {
 		instance, shown := instances[record.Name]
-		if instance.Terminated || (!shown && unseen.Confirmed(record.Name)) {
+		if instance.Terminated || (!shown && !e.heardFrom(record.Name) && unseen.Confirmed(record.Name)) {
 			delete(instances, record.Name)
 			_, setErr := e.Records.SetStatus(ctx, record, func(s *v1alpha1.NodeRecordStatus) {
 				s.Ready, s.Gone = false, true
@@ -132,4 +132,11 @@ func (e Env) SweepInstances(ctx context.Context, resource api.Resource, unseen *
 		}
 	}
 	return instances, err
+}
+
+// heardFrom reports whether an instance's kubelet is in touch. That outweighs a
+// Describe which leaves the instance out, as one with another account's credentials would.
+func (e Env) heardFrom(instance string) bool {
+	node := e.View.NodeOf(instance)
+	return node != nil && !slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeUnreachable })
 }

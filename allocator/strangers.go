@@ -17,14 +17,14 @@ type Stranger struct {
 }
 
 // Strangers returns a node's pods that another allocator served, or whose Slots were lost.
-func (e Env) Strangers(p Provider, node string) []Stranger {
+func (s Shared) Strangers(p Provider, node string) []Stranger {
 	var strangers []Stranger
-	for _, pod := range e.View.PodsOn(node) {
+	for _, pod := range s.View.PodsOn(node) {
 		annotation := pod.Annotations[p.Resource().Annotation()]
-		if annotation == "" || !Alive(pod) || len(e.Slots.HeldBy(string(pod.UID))) > 0 {
+		if annotation == "" || !Alive(pod) || len(s.Slots.HeldBy(string(pod.UID))) > 0 {
 			continue
 		}
-		if address := p.AddressIn(annotation); address != "" && !slices.ContainsFunc(e.Slots.WithAddress(address), inEC2) {
+		if address := p.AddressIn(annotation); address != "" && !slices.ContainsFunc(s.Slots.WithAddress(address), inEC2) {
 			strangers = append(strangers, Stranger{pod, annotation, address})
 		}
 	}

@@ -28,7 +28,7 @@ func (p *provider) syncNode(ctx context.Context, id string) (time.Duration, erro
 	defer p.queuePools()
 	cniErr := p.ensureCNINode(ctx, node)
 	again, err := p.serveNode(ctx, id, node, record)
-	return again, errors.Join(cniErr, err)
+	return work.Sooner(again, p.awsLeaseLeft()), errors.Join(cniErr, err)
 }
 
 func (p *provider) serveNode(ctx context.Context, id string, node *corev1.Node, record *v1alpha1.NodeRecord) (time.Duration, error) {
@@ -39,6 +39,9 @@ func (p *provider) serveNode(ctx context.Context, id string, node *corev1.Node, 
 	if err != nil {
 		return 0, err
 	}
+	if fault, left := p.rivalOn(record); fault != nil {
+		return left, p.standAside(ctx, record, fault)
+	}
 	limit, fault := limitOf(record.Spec.InstanceType, p.Settings.Get().InstanceLimits)
 	if fault != nil {
 		return 0, p.withdraw(ctx, id, record, fault)
@@ -48,12 +51,16 @@ func (p *provider) serveNode(ctx context.Context, id string, node *corev1.Node, 
 	if err == nil {
 		record, err = p.ensureTrunk(ctx, node, record, subnet, groups)
 	}
-	var resurvey time.Duration
-	if err == nil {
-		record, resurvey, err = p.survey(ctx, record)
-	}
 	if err != nil {
 		return 0, p.setUpFailed(ctx, record, err)
+	}
+	// Once a trunk has been looked over, a later survey that fails keeps no pod waiting.
+	record, resurvey, surveyErr := p.survey(ctx, record)
+	if fault, left := p.rivalOn(record); fault != nil {
+		return left, p.standAside(ctx, record, fault)
+	}
+	if surveyErr != nil && (record.Status.Trunk.Unsurveyed || resurvey == 0) {
+		return 0, p.setUpFailed(ctx, record, surveyErr)
 	}
 
 	wasReady := record.Status.Ready
@@ -70,7 +77,7 @@ func (p *provider) serveNode(ctx context.Context, id string, node *corev1.Node, 
 		p.Events.Eventf(node, corev1.EventTypeNormal, api.EventTrunkReady, "Trunk %s is ready for %d branch ENIs", record.Status.Interface, limit)
 	}
 	again, err := p.placeSlots(ctx, record)
-	return work.Sooner(again, resurvey), err
+	return work.Sooner(again, resurvey), errors.Join(surveyErr, err)
 }
 
 // limitOf returns how many branches a type of instance carries.
@@ -171,11 +178,5 @@ func (p *provider) forgetNode(ctx context.Context, id string, record *v1alpha1.N
 	if !removed || !departed {
 		return err
 	}
-	if cniNode := p.cniNodes.Get("", record.Spec.Node); cniNode != nil && cniNode.DeletionTimestamp != nil {
-		if err := p.removeCNINode(ctx, cniNode); err != nil {
-			return err
-		}
-	}
-	p.surveyed.Delete(id)
 	return p.Records.Remove(ctx, record)
 }

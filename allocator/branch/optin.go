@@ -3,6 +3,7 @@ package branch
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -56,6 +57,9 @@ func inherited(cniNode *cninode.CNINode, node *corev1.Node) bool {
 
 // ensureCNINode gives the CNI an object of this Node's own to opt in through.
 func (p *provider) ensureCNINode(ctx context.Context, node *corev1.Node) error {
+	if p.awsLeaseLeft() > 0 {
+		return nil // they are that controller's to make and remove
+	}
 	existing := p.cniNodes.Get("", node.Name)
 	if existing != nil && (inherited(existing, node) || existing.DeletionTimestamp != nil) {
 		return p.removeCNINode(ctx, existing)
@@ -73,6 +77,16 @@ func (p *provider) ensureCNINode(ctx context.Context, node *corev1.Node) error {
 	return fmt.Errorf("creating CNINode %s: %w", node.Name, err)
 }
 
+// releaseCNINodes lets go the deleted CNINodes that wait for AWS's controller. No node's job sees those whose Node is gone.
+func (p *provider) releaseCNINodes(ctx context.Context) (err error) {
+	for _, cniNode := range p.cniNodes.List() {
+		if cniNode.DeletionTimestamp != nil && controllerutil.ContainsFinalizer(cniNode, awsCleanupFinalizer) && p.awsLeaseLeft() == 0 {
+			err = errors.Join(err, p.removeCNINode(ctx, cniNode))
+		}
+	}
+	return err
+}
+
 func (p *provider) removeCNINode(ctx context.Context, cached *cninode.CNINode) error {
 	cniNode := cached.DeepCopy()
 	if controllerutil.RemoveFinalizer(cniNode, awsCleanupFinalizer) {
@@ -87,7 +101,9 @@ func (p *provider) cniNodeChanged(old, cur *cninode.CNINode) {
 	p.queueNode(p.View.Node(cmp.Or(cur, old).Name))
 }
 
-func (p *provider) eniConfigChanged(_, _ *eniconfig.ENIConfig) {
+func (p *provider) eniConfigChanged(_, _ *eniconfig.ENIConfig) { p.queueNodes() }
+
+func (p *provider) queueNodes() {
 	for _, node := range p.View.Nodes() {
 		p.queueNode(node)
 	}

@@ -11,9 +11,9 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync"
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
@@ -42,8 +42,10 @@ type provider struct {
 
 	cniNodes   *cluster.Watched[*cninode.CNINode]
 	eniConfigs *cluster.Watched[*eniconfig.ENIConfig]
-	// surveyed maps instance IDs to when their trunk was last looked over.
-	surveyed sync.Map
+	awsLeases  *cluster.Watched[*coordinationv1.Lease]
+
+	memories     memories
+	associations associations
 
 	// lastRan belongs to the pool job, and the doubts to the sweep.
 	lastRan                map[pool.Key]time.Time
@@ -53,20 +55,23 @@ type provider struct {
 // New is the provider's allocator.Factory.
 func New(ctx context.Context, mgr manager.Manager, env allocator.Env) (allocator.Provider, error) {
 	p := &provider{Env: env, lastRan: map[pool.Key]time.Time{}}
-	var cniErr, configErr error
+	var cniErr, configErr, leaseErr error
 	p.cniNodes, cniErr = cluster.WatchOptional(ctx, mgr, &cninode.CNINode{}, p.cniNodeChanged)
 	p.eniConfigs, configErr = cluster.WatchOptional(ctx, mgr, &eniconfig.ENIConfig{}, p.eniConfigChanged)
+	p.awsLeases, leaseErr = cluster.Watch(ctx, mgr, &coordinationv1.Lease{}, p.awsLeaseChanged)
 	env.Policies.OnChange(func(string) { p.queuePools() })
 	env.Settings.OnChange(p.queuePools)
 	env.Directory.OnSubnets(p.queuePools)
-	return p, errors.Join(cniErr, configErr)
+	return p, errors.Join(cniErr, configErr, leaseErr)
 }
 
 func (*provider) Resource() api.Resource { return api.PodENI }
 
 func (p *provider) Cooldown() time.Duration { return p.Settings.Get().ENICooldown }
 
-func (p *provider) Synced() bool { return p.cniNodes.Synced() && p.eniConfigs.Synced() }
+func (p *provider) Synced() bool {
+	return p.cniNodes.Synced() && p.eniConfigs.Synced() && p.awsLeases.Synced()
+}
 
 func (p *provider) Health() error {
 	// The provider gets by without the list of associations, which not every account may read.

@@ -109,8 +109,8 @@ func (p *provider) startOver(ctx context.Context, slot *v1alpha1.Slot) error {
 func (p *provider) associate(ctx context.Context, slot *v1alpha1.Slot) error {
 	association := slot.Status.Branch.Association
 	id, err := p.EC2.Associate(ctx, ec2.Attempt{Owner: slot.UID, Number: association.Attempt}, slot.Status.Interface, association.Trunk, association.VLAN)
-	if errors.Is(err, ec2.ErrVLANTaken) {
-		// It may be taken by this very ENI, if a reply was lost and EC2 has forgotten the token.
+	if errors.Is(err, ec2.ErrVLANTaken) || errors.Is(err, ec2.ErrInUse) {
+		// The ENI may be in this very position, if a reply was lost and EC2 has forgotten the token.
 		if found, ok, _ := p.associationOf(ctx, slot.Status.Interface); ok && found.Trunk == association.Trunk && found.VLAN == association.VLAN {
 			id, err = found.ID, nil
 		}
@@ -137,16 +137,17 @@ func (p *provider) associateFailed(ctx context.Context, slot *v1alpha1.Slot, err
 		if record == nil {
 			return work.ErrRetry
 		}
-		_, err := p.Records.SetStatus(ctx, record, func(s *v1alpha1.NodeRecordStatus) {
-			s.Trunk.Taken = slices.Compact(slices.Sorted(slices.Values(append(s.Trunk.Taken, association.VLAN))))
-		})
-		if err != nil {
+		if _, err := p.markTaken(ctx, record, association.VLAN); err != nil {
 			return err
 		}
+		defer p.doubt(record)
 		return p.advance(ctx, slot, giveUpPosition)
 	case errors.Is(err, ec2.ErrNoRoom):
+		if record := p.Records.Get(association.Instance); record != nil {
+			p.doubt(record) // it may carry branches that the ledger lacks
+		}
 		return allocator.Faultf(api.NodeFull, "the trunk of node %s takes no more ENIs: %v. If instance-limits lists its type, lower that figure", slot.Status.Node, err)
-	case vanished(slot, err), slot.Status.Branch.Reused && fault.Reason == api.EC2Rejected:
+	case vanished(slot, err), errors.Is(err, ec2.ErrInUse), slot.Status.Branch.Reused && fault.Reason == api.EC2Rejected:
 		return p.startOver(ctx, slot)
 	default:
 		return err

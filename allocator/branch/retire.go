@@ -5,6 +5,9 @@ import (
 	"errors"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
+	"berth.dev/berth/allocator"
 	"berth.dev/berth/allocator/ec2"
 	"berth.dev/berth/allocator/internal/ledger"
 	"berth.dev/berth/api"
@@ -56,7 +59,10 @@ func (p *provider) delete(ctx context.Context, slot *v1alpha1.Slot) error {
 // findAssociation handles an ENI that is on a trunk under an ID which the Slot
 // does not have. If EC2 will not say, the delete is tried again for ever.
 func (p *provider) findAssociation(ctx context.Context, slot *v1alpha1.Slot, inUse error) error {
-	found, ok, _ := p.associationOf(ctx, slot.Status.Interface)
+	found, ok, err := p.associationOf(ctx, slot.Status.Interface)
+	if ec2.Refused(err) {
+		return p.reportStuck(ctx, slot)
+	}
 	if ok {
 		position := v1alpha1.Position{Trunk: found.Trunk, VLAN: found.VLAN}
 		for _, record := range p.Records.Of(api.PodENI) {
@@ -72,4 +78,24 @@ func (p *provider) findAssociation(ctx context.Context, slot *v1alpha1.Slot, inU
 		}
 	}
 	return inUse
+}
+
+// reportStuck counts the position of an ENI that cannot be taken off its trunk as taken, so that no pod waits for it.
+func (p *provider) reportStuck(ctx context.Context, slot *v1alpha1.Slot) error {
+	fault := allocator.Faultf(api.Unauthorized, "ENI %s cannot be deleted: it is on a trunk, and only ec2:%s can tell the association's ID. Allow that action, or replace the node",
+		slot.Status.Interface, ec2.DescribeAssociations)
+	position := slot.Status.Branch.Association.Position
+	if record := p.Records.Get(position.Instance); record != nil && record.Status.Interface == position.Trunk {
+		if _, err := p.markTaken(ctx, record, position.VLAN); err != nil {
+			return err
+		}
+	}
+	if known := slot.Status.Fault; known == nil || *known != *fault {
+		p.Events.Event(slot, corev1.EventTypeWarning, api.EventBranchFailed, fault.Error())
+	}
+	_, err := p.Slots.Update(ctx, slot, func(s *v1alpha1.Slot) {
+		leaveTrunk(&s.Status)
+		s.Status.Fault = fault
+	})
+	return errors.Join(fault, err)
 }

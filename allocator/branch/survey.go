@@ -2,140 +2,119 @@ package branch
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strconv"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"berth.dev/berth/allocator"
 	"berth.dev/berth/allocator/ec2"
-	"berth.dev/berth/api"
+	"berth.dev/berth/allocator/internal/work"
 	"berth.dev/berth/api/v1alpha1"
 )
 
-// Tags that AWS's controller puts on its branches.
-const (
-	awsTrunkTag = "vpcresources.k8s.aws/trunk-eni-id"
-	awsVLANTag  = "vpcresources.k8s.aws/vlan-id"
-)
+// doubt asks for a node's trunk to be surveyed.
+func (p *provider) doubt(record *v1alpha1.NodeRecord) {
+	p.memories.of(record).doubted.Store(true)
+	p.Jobs.Add(allocator.Job{Kind: allocator.NodeJob, Name: record.Name})
+}
 
 // survey looks over a trunk that carries branches which the ledger does not
 // have. Those that a running pod names get a Slot, which is both takeover and
 // recovery from a lost ledger. The VLANs of the rest are marked taken.
 func (p *provider) survey(ctx context.Context, record *v1alpha1.NodeRecord) (_ *v1alpha1.NodeRecord, again time.Duration, err error) {
-	strangers, trunk := p.Strangers(p, record.Spec.Node), record.Status.Trunk
-	if len(strangers) == 0 && len(trunk.Taken) == 0 && !trunk.Unsurveyed {
+	strangers, trunk, m := p.Strangers(p, record.Spec.Node), record.Status.Trunk, p.memories.of(record)
+	if len(strangers) == 0 && len(trunk.Taken) == 0 && !trunk.Unsurveyed && !m.doubted.Load() {
 		return record, 0, nil
 	}
-	unseen := slices.ContainsFunc(strangers, func(s allocator.Stranger) bool { return !slices.Contains(trunk.Taken, claimOf(s).VLAN) })
-	if last, ok := p.surveyed.Load(record.Name); ok && !unseen && !trunk.Unsurveyed {
-		if at, _ := last.(time.Time); time.Since(at) < p.SweepInterval {
-			return record, p.SweepInterval - time.Since(at), nil
+	// A pod's word is enough to keep clear of its VLAN, whether or not EC2 answers.
+	var claimed []int32
+	slotted := p.slottedVLANs(record)
+	for _, stranger := range strangers {
+		if vlan := claimOf(stranger).VLAN; !slotted[vlan] {
+			claimed = append(claimed, vlan)
 		}
 	}
-
-	branches, listed, err := p.branchesOn(ctx, record.Status.Interface)
-	if err != nil {
+	if record, err = p.markTaken(ctx, record, claimed...); err != nil {
 		return record, 0, err
 	}
-	taken, err := p.adopt(ctx, record, strangers, branches, listed)
+	if m.doubted.Load() {
+		m.rest = p.SweepInterval
+	}
+	if left := time.Until(m.surveyed.Add(m.rest)); left > 0 && !trunk.Unsurveyed && slices.Equal(trunk.Taken, record.Status.Trunk.Taken) {
+		return record, left, nil
+	}
+
+	m.surveyed = time.Now()
+	m.rest = min(max(2*m.rest, p.SweepInterval), quietSweeps*p.SweepInterval)
+	doubted := m.doubted.Swap(false)
+	seen, err := p.inspect(ctx, record, strangers)
 	if err != nil {
-		return record, 0, err
+		m.doubted.CompareAndSwap(false, doubted)
+		m.rest = p.SweepInterval
+		return record, m.rest, err
 	}
-	for eni, association := range branches {
-		if len(p.Slots.WithInterface(eni)) == 0 {
-			taken = append(taken, association.VLAN)
-		}
+	if fault, _ := p.rivalOn(record); fault != nil {
+		return record, 0, fault
 	}
-	if !listed {
-		// A VLAN that EC2 once called taken cannot be shown free, unless its ENI has got a Slot since.
-		taken = append(taken, trunk.Taken...)
-		for _, slot := range p.Slots.On(record.Name) {
-			taken = slices.DeleteFunc(taken, func(vlan int32) bool { return vlan == slot.Status.Branch.Association.VLAN })
-		}
+	adoptErr := work.All(strangers, func(s allocator.Stranger) error { return p.adopt(ctx, record, s, seen) })
+	record, settled, err := p.reviseTaken(ctx, record, m, seen, claimed)
+	if !settled || adoptErr != nil {
+		m.rest = p.SweepInterval
 	}
-	p.surveyed.Store(record.Name, time.Now())
-	record, err = p.Records.SetStatus(ctx, record, func(s *v1alpha1.NodeRecordStatus) {
-		s.Trunk.Taken, s.Trunk.Unsurveyed = slices.Compact(slices.Sorted(slices.Values(taken))), false
-	})
-	return record, p.SweepInterval, err
+	return record, m.rest, errors.Join(adoptErr, err)
 }
 
-func claimOf(s allocator.Stranger) api.BranchENI {
-	claimed, _ := api.ParseBranchENI(s.Annotation) // a stranger's annotation has been read once already
-	return claimed
+// inspection is what EC2 shows of a trunk. Both maps are by ENI ID.
+type inspection struct {
+	enis     map[string]ec2.Interface
+	branches map[string]ec2.Association
+	// listed is false where the account may not list associations. The branches then go by the tags of AWS's controller.
+	listed bool
 }
 
-// branchesOn returns a trunk's associations by branch. Where the account may
-// not list associations, it goes by the tags of AWS's controller, and listed is false.
-func (p *provider) branchesOn(ctx context.Context, trunk string) (branches map[string]ec2.Association, listed bool, err error) {
-	branches = map[string]ec2.Association{}
-	all, err := p.EC2.Associations(ctx)
-	if !ec2.Refused(err) {
-		for _, association := range all {
-			if association.Trunk == trunk {
-				branches[association.Branch] = association
+func (p *provider) inspect(ctx context.Context, record *v1alpha1.NodeRecord, strangers []allocator.Stranger) (inspection, error) {
+	trunk := record.Status.Interface
+	tagged, err := p.EC2.InterfacesTagged(ctx, awsTrunkTag, trunk)
+	if err != nil {
+		return inspection{}, err
+	}
+	p.noteForeign(record, tagged)
+	all, err := p.associations.recent(ctx, p.EC2)
+	if err != nil && !ec2.Refused(err) {
+		return inspection{}, err
+	}
+
+	seen := inspection{enis: map[string]ec2.Interface{}, branches: map[string]ec2.Association{}, listed: err == nil}
+	for _, eni := range tagged {
+		seen.enis[eni.ID] = eni
+		if vlan, err := strconv.ParseInt(eni.Tags[awsVLANTag], 10, 32); err == nil && !seen.listed {
+			seen.branches[eni.ID] = ec2.Association{Branch: eni.ID, Trunk: trunk, VLAN: int32(vlan)}
+		}
+	}
+	var wanted []string
+	for _, association := range all {
+		if association.Trunk == trunk {
+			seen.branches[association.Branch] = association
+			if !p.accountedFor(association.Branch) {
+				wanted = append(wanted, association.Branch)
 			}
 		}
-		return branches, true, err
-	}
-	tagged, err := p.EC2.InterfacesTagged(ctx, awsTrunkTag, trunk)
-	for _, eni := range tagged {
-		if vlan, err := strconv.ParseInt(eni.Tags[awsVLANTag], 10, 32); err == nil && eni.InUse {
-			branches[eni.ID] = ec2.Association{Branch: eni.ID, Trunk: trunk, VLAN: int32(vlan)}
-		}
-	}
-	return branches, false, err
-}
-
-// adopt makes Slots for the strangers whose word EC2 confirms, and returns the VLANs that the others name.
-func (p *provider) adopt(ctx context.Context, record *v1alpha1.NodeRecord, strangers []allocator.Stranger,
-	branches map[string]ec2.Association, listed bool,
-) (unconfirmed []int32, err error) {
-	ids := make([]string, len(strangers))
-	for i, stranger := range strangers {
-		ids[i] = claimOf(stranger).ID
-	}
-	enis, err := p.EC2.Interfaces(ctx, ids...)
-	if err != nil {
-		return nil, err
 	}
 	for _, stranger := range strangers {
-		claimed := claimOf(stranger)
-		association, placed := branches[claimed.ID]
-		i := slices.IndexFunc(enis, func(eni ec2.Interface) bool {
-			return eni.ID == claimed.ID && eni.Address() == stranger.Address && eni.InUse
-		})
-		if i >= 0 && !listed && (placed || p.EC2.Owns(enis[i])) {
-			association, placed = ec2.Association{ID: claimed.AssociationID, VLAN: claimed.VLAN}, true
-		}
-		if i < 0 || !placed || association.VLAN != claimed.VLAN || len(p.Slots.WithInterface(claimed.ID)) > 0 {
-			unconfirmed = append(unconfirmed, claimed.VLAN)
-		} else if err := p.adoptOne(ctx, record, stranger, enis[i], association); err != nil {
-			return nil, err
-		}
+		wanted = append(wanted, claimOf(stranger).ID)
 	}
-	return unconfirmed, nil
+	wanted = slices.DeleteFunc(wanted, func(id string) bool { return seen.enis[id].ID != "" })
+	rest, err := p.EC2.Interfaces(ctx, slices.Compact(slices.Sorted(slices.Values(wanted)))...)
+	for _, eni := range rest {
+		seen.enis[eni.ID] = eni
+	}
+	return seen, err
 }
 
-func (p *provider) adoptOne(ctx context.Context, record *v1alpha1.NodeRecord, stranger allocator.Stranger, eni ec2.Interface, association ec2.Association) error {
-	subnet, err := p.Directory.FindSubnet(ctx, eni.Subnet)
-	if err != nil {
-		return err
-	}
-	if !p.EC2.Owns(eni) {
-		if err := p.EC2.Adopt(ctx, eni.ID, p.tags(api.SlotTag, eni.ID)); err != nil {
-			return err
-		}
-	}
-	status := stranger.Held(record)
-	describe(&status, eni, subnet)
-	// Nothing is known of the ENI's past, so it serves this pod and no other.
-	status.SingleUse, status.Branch.Permitted = true, true
-	status.Branch.Association = v1alpha1.Association{
-		Position: v1alpha1.Position{Instance: record.Name, Trunk: record.Status.Interface, VLAN: association.VLAN},
-		ID:       association.ID, Since: metav1.NowMicro(),
-	}
-	return p.Slots.Create(ctx, slotFor(v1alpha1.SlotSpec{Resource: api.PodENI, Subnet: eni.Subnet, Groups: eni.Groups}, status))
+// accountedFor reports whether an ENI has a Slot that knows its position, or is about to give it up.
+func (p *provider) accountedFor(eni string) bool {
+	return slices.ContainsFunc(p.Slots.WithInterface(eni), func(s *v1alpha1.Slot) bool {
+		return s.Status.Branch.Association.VLAN != 0 || !allocator.Lasting(s.Status.Fault)
+	})
 }

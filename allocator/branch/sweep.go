@@ -17,13 +17,15 @@ import (
 	"berth.dev/berth/api/v1alpha1"
 )
 
-// sweep compares the ledger with EC2 in two paged listings. It acts only on
+// sweep compares the ledger with EC2 in three paged listings. It acts only on
 // what an earlier sweep saw too, and one item that fails does not stop the others.
 func (p *provider) sweep(ctx context.Context) error {
-	if len(p.View.Nodes()) == 0 && len(p.Records.Of(api.PodENI)) == 0 {
-		return nil
+	cniErr := p.releaseCNINodes(ctx)
+	if len(p.View.Nodes()) == 0 && len(p.Records.Of(api.PodENI)) == 0 && !p.EC2.Located() {
+		return cniErr
 	}
 	instances, err := p.SweepInstances(ctx, api.PodENI, &p.instanceDoubts)
+	err = errors.Join(err, cniErr, p.lookForRivals(ctx))
 	list, listErr := p.EC2.OwnInterfaces(ctx)
 	if listErr != nil {
 		return errors.Join(err, listErr)
@@ -39,8 +41,11 @@ func (p *provider) sweep(ctx context.Context) error {
 		trunks[record.Status.Interface] = true
 		if instance, ok := instances[record.Name]; ok {
 			errs = append(errs, p.checkNode(ctx, record, instance, enis))
+		} else if p.View.NodeOf(record.Name) == nil {
+			p.Jobs.Add(allocator.Job{Kind: allocator.NodeJob, Name: record.Name})
 		}
 	}
+	p.memories.keep(trunks)
 	for _, slot := range p.Slots.All() {
 		if slot.Spec.Resource == api.PodENI {
 			errs = append(errs, p.checkSlot(ctx, slot, enis))
@@ -76,7 +81,8 @@ func (p *provider) checkNode(ctx context.Context, record *v1alpha1.NodeRecord, i
 			dropTrunk(&r.Status)
 		}
 	})
-	if updated != record {
+	// The last pod to leave a deleted Node wakes no job unless it has a Slot.
+	if updated != record || p.View.NodeOf(record.Name) == nil {
 		p.Jobs.Add(allocator.Job{Kind: allocator.NodeJob, Name: record.Name})
 	}
 	return err
@@ -125,6 +131,13 @@ func (p *provider) beingCreated(eni ec2.Interface) bool {
 	return slot != nil && slot.Status.Branch.Creating != 0
 }
 
+// podsOutliveNodes reports whether a pod with an ENI is on a Node that has been deleted. Nothing says which instance that was.
+func (p *provider) podsOutliveNodes() bool {
+	return slices.ContainsFunc(p.View.Pods(), func(pod *corev1.Pod) bool {
+		return pod.Annotations[api.PodENI.Annotation()] != "" && allocator.Alive(pod) && p.View.Node(pod.Spec.NodeName) == nil
+	})
+}
+
 func (p *provider) namedByPods() map[string]bool {
 	named := map[string]bool{}
 	for _, pod := range p.View.Pods() {
@@ -149,7 +162,7 @@ func (p *provider) retireOrphan(ctx context.Context, eni ec2.Interface) error {
 
 // removeOrphanTrunk deletes a trunk that no record names, unless a node or a Slot may still have use for it.
 func (p *provider) removeOrphanTrunk(ctx context.Context, trunk ec2.Interface) error {
-	if instance := trunk.Attachment.Instance; instance != "" && (p.View.NodeOf(instance) != nil || len(p.Slots.On(instance)) > 0) {
+	if instance := trunk.Attachment.Instance; instance != "" && (p.View.NodeOf(instance) != nil || len(p.Slots.On(instance)) > 0 || p.podsOutliveNodes()) {
 		return nil
 	}
 	return p.deleteTrunk(ctx, trunk.ID, trunk.Attachment.ID)

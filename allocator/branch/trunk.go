@@ -20,7 +20,7 @@ import (
 func (p *provider) ensureTrunk(ctx context.Context, node *corev1.Node, record *v1alpha1.NodeRecord, subnet string, groups api.GroupSet) (*v1alpha1.NodeRecord, error) {
 	trunk := record.Status.Trunk
 	mismatched := record.Status.Interface != "" && trunk.Subnet != subnet
-	inUse := trunk.Foreign || len(trunk.Taken) > 0 || slices.ContainsFunc(p.Slots.On(record.Name), func(s *v1alpha1.Slot) bool {
+	inUse := trunk.Foreign || trunk.Unsurveyed || len(trunk.Taken) > 0 || slices.ContainsFunc(p.Slots.On(record.Name), func(s *v1alpha1.Slot) bool {
 		return s.Status.Phase == v1alpha1.Held && s.Status.Branch.Association.Trunk == record.Status.Interface
 	})
 	switch {
@@ -139,6 +139,8 @@ func (p *provider) keepTrunk(ctx context.Context, record *v1alpha1.NodeRecord, t
 			return record, work.ErrRetry
 		}
 		own = p.EC2.Owns(described[0])
+	} else {
+		p.noteForeign(record, nil) // it is new, so any foreign branch on it will be too
 	}
 	if own {
 		if err := p.EC2.DeleteOnTermination(ctx, trunk.ID, trunk.Attachment.ID); err != nil {
@@ -163,7 +165,8 @@ func (p *provider) removeTrunk(ctx context.Context, record *v1alpha1.NodeRecord)
 	}
 	carrying := slices.ContainsFunc(p.Slots.On(record.Name), func(s *v1alpha1.Slot) bool { return s.Status.Branch.Association.Trunk == trunk })
 	// Pods that the ledger does not know may be using the trunk too.
-	if carrying || (!record.Status.Gone && p.View.NodeOf(record.Name) != nil && len(p.Strangers(p, record.Spec.Node)) > 0) {
+	replaced := p.View.NodeOf(record.Name) == nil && p.View.Node(record.Spec.Node) != nil
+	if carrying || (!record.Status.Gone && !replaced && len(p.Strangers(p, record.Spec.Node)) > 0) {
 		return record, false, nil
 	}
 	if !record.Status.Trunk.Foreign {

@@ -2,11 +2,13 @@ package ec2
 
 import (
 	"context"
-	"errors"
+	"fmt"
 	"strings"
 	"time"
 
 	"golang.org/x/time/rate"
+
+	"berth.dev/berth/allocator/internal/work"
 )
 
 // Action is the name of an EC2 call, as IAM spells it after "ec2:".
@@ -49,7 +51,7 @@ var buckets = []struct {
 
 // ErrYielded is returned instead of making a background write that would use
 // up request rate which waiting pods may need. Try again in a moment.
-var ErrYielded = errors.New("yielded to calls for waiting pods")
+var ErrYielded = fmt.Errorf("yielded to calls for waiting pods: %w", work.ErrRetry)
 
 type backgroundKey struct{}
 
@@ -62,6 +64,9 @@ func Background(ctx context.Context) context.Context {
 type budget struct {
 	limiter *rate.Limiter
 	full    rate.Limit
+	// head admits one waiter at a time to the limiter. A whole queue that took its
+	// turns there while throttled would keep to that pace long after the rate had recovered.
+	head chan struct{}
 }
 
 func newBudgets(share int) map[Action]*budget {
@@ -72,7 +77,7 @@ func newBudgets(share int) map[Action]*budget {
 		}
 		for _, action := range b.actions {
 			full := rate.Limit(b.refill*b.share) / 100
-			budgets[action] = &budget{rate.NewLimiter(full, max(1, b.burst*b.share/100)), full}
+			budgets[action] = &budget{rate.NewLimiter(full, max(1, b.burst*b.share/100)), full, make(chan struct{}, 1)}
 		}
 	}
 	return budgets
@@ -82,7 +87,13 @@ func newBudgets(share int) map[Action]*budget {
 // the burst alone, so it cannot delay a call for a waiting pod.
 func (b *budget) take(ctx context.Context, action Action) error {
 	if !action.writes() || ctx.Value(backgroundKey{}) == nil {
-		return b.limiter.Wait(ctx)
+		select {
+		case b.head <- struct{}{}:
+			defer func() { <-b.head }()
+			return b.limiter.Wait(ctx)
+		case <-ctx.Done():
+			return ctx.Err()
+		}
 	}
 	if b.limiter.Tokens() < float64(b.limiter.Burst()/5+1) || !b.limiter.Allow() {
 		return ErrYielded

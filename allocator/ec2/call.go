@@ -3,9 +3,6 @@ package ec2
 import (
 	"context"
 	"errors"
-	"maps"
-	"slices"
-	"sync"
 	"time"
 
 	sdk "github.com/aws/aws-sdk-go-v2/service/ec2"
@@ -45,7 +42,7 @@ func call[In, Out any](ctx context.Context, c *Client, action Action, send metho
 	if err == nil {
 		metrics.EC2Calls.WithLabelValues(string(action), "OK").Inc()
 		budget.speedUp()
-		c.health.set(action, nil)
+		c.health.note(action, nil, time.Now())
 		return out, nil
 	}
 	if ctx.Err() != nil {
@@ -57,39 +54,8 @@ func call[In, Out any](ctx context.Context, c *Client, action Action, send metho
 	if failure.Reason == api.Throttled {
 		budget.slowDown()
 	}
-	c.health.set(action, failure)
+	if c.health.note(action, failure, time.Now()) && c.opts.Denied != nil {
+		c.opts.Denied(failure)
+	}
 	return nil, failure
-}
-
-// health remembers the actions whose last call failed in a way that is not about one request.
-type health struct {
-	mu      sync.Mutex
-	failing map[Action]*Error
-}
-
-func (h *health) set(action Action, failure *Error) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if failure == nil || (failure.Reason != api.Unauthorized && failure.Reason != api.EC2Unavailable) {
-		delete(h.failing, action)
-		return
-	}
-	if h.failing == nil {
-		h.failing = map[Action]*Error{}
-	}
-	h.failing[action] = failure
-}
-
-// Health reports which of the given actions were refused for credentials or
-// permissions, or went unanswered, the last time that they were tried.
-func (c *Client) Health(actions ...Action) error {
-	c.health.mu.Lock()
-	defer c.health.mu.Unlock()
-	var failures []error
-	for _, action := range slices.Sorted(maps.Keys(c.health.failing)) {
-		if slices.Contains(actions, action) {
-			failures = append(failures, c.health.failing[action])
-		}
-	}
-	return errors.Join(failures...)
 }

@@ -40,6 +40,8 @@ type Options struct {
 	Nodes NodeLister
 	// Leading is asked just before each write. Nil allows every write.
 	Leading func() bool
+	// Denied, if set, is told when an action starts to fail for credentials or permissions, and now and then while it does.
+	Denied func(*Error)
 }
 
 // NodeLister lists the cluster's nodes without I/O.
@@ -105,6 +107,11 @@ func (c *Client) connect(ctx context.Context) (*sdk.Client, error) {
 
 // VPC returns the ID of the cluster's VPC.
 func (c *Client) VPC(ctx context.Context) (string, error) { return c.fromNodes(ctx, &c.vpc) }
+
+// Located reports whether the region and VPC are known, so that calls need no node.
+func (c *Client) Located() bool {
+	return c.vpc.Load() != nil && (c.opts.Region != "" || c.api.Load() != nil)
+}
 
 // fromNodes returns a fact that any description of a node's instance fills in.
 func (c *Client) fromNodes(ctx context.Context, fact *atomic.Pointer[string]) (string, error) {

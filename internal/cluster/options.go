@@ -3,6 +3,7 @@ package cluster
 import (
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
@@ -24,6 +25,9 @@ var (
 	CNIConfigMap = types.NamespacedName{Namespace: "kube-system", Name: "amazon-vpc-cni"}
 )
 
+// AWSLease is held by the leader of AWS's controller. It is the only Lease in the cache.
+var AWSLease = types.NamespacedName{Namespace: "kube-system", Name: "cp-vpc-resource-controller"}
+
 // CacheOptions returns the options for the manager that New and Watch are given.
 // Reads from such a cache are not copied, through the manager's client either.
 func CacheOptions() cache.Options {
@@ -36,6 +40,7 @@ func CacheOptions() cache.Options {
 			&corev1.Node{}:           {Transform: transform(stripNode)},
 			&corev1.ServiceAccount{}: {Transform: transform(stripServiceAccount)},
 			&corev1.Namespace{}:      {Transform: transform(stripNamespace)},
+			&coordinationv1.Lease{}:  {Namespaces: map[string]cache.Config{AWSLease.Namespace: named(AWSLease.Name)}},
 			&corev1.ConfigMap{}: {Namespaces: map[string]cache.Config{
 				BerthConfigMap.Namespace: named(BerthConfigMap.Name),
 				CNIConfigMap.Namespace:   named(CNIConfigMap.Name),

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"berth.dev/berth/allocator"
 	"berth.dev/berth/allocator/booking"
 	"berth.dev/berth/allocator/ec2"
@@ -15,6 +17,11 @@ import (
 	"berth.dev/berth/internal/settings"
 	"berth.dev/berth/webhooks"
 )
+
+// eventDenied is about Berth as a whole: the call may have been for no pod and no node.
+const eventDenied = "EC2Unauthorized"
+
+var deployment = corev1.ObjectReference{APIVersion: "apps/v1", Kind: "Deployment", Namespace: api.Namespace, Name: api.Name}
 
 // wire makes the components and connects them. None of them runs until serve.
 func (r *replica) wire(ctx context.Context) error {
@@ -66,6 +73,11 @@ func (r *replica) wireEC2(ctx context.Context, parts *allocator.Options, audit *
 		Share:       r.opts.EC2Share,
 		Nodes:       parts.View,
 		Leading:     func() bool { return !guard && r.mgr.election.fence.leading() },
+		Denied: func(failure *ec2.Error) {
+			if !guard { // which may well run without credentials
+				r.mgr.events.Event(&deployment, corev1.EventTypeWarning, eventDenied, ec2.FaultOf(failure).Message)
+			}
+		},
 	})
 	if err != nil {
 		return err

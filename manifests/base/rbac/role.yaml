@@ -189,3 +189,12 @@ rules:
   - get
   - list
   - watch
+- apiGroups:
+  - coordination.k8s.io
+  resourceNames:
+  - cp-vpc-resource-controller
+  resources:
+  - leases
+  verbs:
+  - list
+  - watch
