@@ -74,7 +74,7 @@ func (p *provider) checkNode(ctx context.Context, record *v1alpha1.NodeRecord, i
 	_, exists := enis[trunk]
 	attached := slices.ContainsFunc(instance.Interfaces, func(eni ec2.Interface) bool { return eni.ID == trunk })
 	missing := trunk != "" && !attached && (record.Status.Trunk.Attachment != "" || !exists)
-	lost := missing && p.doubts.Confirmed("lost "+trunk)
+	lost := missing && p.doubts.Confirmed("lost "+trunk) && !p.stillAttached(ctx, record)
 	updated, err := p.Records.Update(ctx, record, func(r *v1alpha1.NodeRecord) {
 		r.Spec.Primary.Groups, r.Spec.InstanceType = primary.Groups, instance.Type
 		if lost && r.Status.Interface == trunk {
@@ -86,6 +86,15 @@ func (p *provider) checkNode(ctx context.Context, record *v1alpha1.NodeRecord, i
 		p.Jobs.Add(allocator.Job{Kind: allocator.NodeJob, Name: record.Name})
 	}
 	return err
+}
+
+// stillAttached gets a second opinion on a trunk that Describe does not show, from a write that changes nothing.
+func (p *provider) stillAttached(ctx context.Context, record *v1alpha1.NodeRecord) bool {
+	trunk := record.Status.Trunk
+	if trunk.Foreign || trunk.Attachment == "" {
+		return false
+	}
+	return !ec2.Refused(p.EC2.DeleteOnTermination(ctx, record.Status.Interface, trunk.Attachment))
 }
 
 // checkSlot retires a spare that is not as Berth left it. A pod's ENI is only reported, and kept from being reused.
