@@ -4,6 +4,7 @@ import (
 	"net/netip"
 
 	corev1 "k8s.io/api/core/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.dev/berth/api"
@@ -40,6 +41,44 @@ func fullSubnetSteersPodsAway(s *e2e.Scene) {
 	s.Must(s.EC2.ClearSubnet(full))
 	s.Advertises(starved, api.PodENI, 54)
 	s.Reach(corev1.PodRunning, pinned)
+}
+
+func preemptorTakesOnePodsPlace(s *e2e.Scene) {
+	subnet := s.Subnet(ec2sim.SubnetSpec{PrefixLen: 26})
+	node := s.Node(sandbox.Node{})
+	s.Policy("", s.Groups(0))
+	s.Run(3, "low")
+	s.Must(s.EC2.FillSubnet(subnet, 0))
+	refused := s.Submit(1, "refused")[0]
+	s.Event(refused.Name, "FailedScheduling", subnet)
+	s.Delete(refused)
+	s.Advertises(node, api.PodENI, 3)
+
+	s.Create(&schedulingv1.PriorityClass{ObjectMeta: metav1.ObjectMeta{Name: s.Namespace}, Value: 1000})
+	high := s.NewPod("high", func(p *corev1.Pod) { p.Spec.PriorityClassName = s.Namespace })
+	s.Eventually("the class to be known", func() error { return s.Client.Create(s.Ctx, high) })
+	s.Reach(corev1.PodRunning, high)
+	s.Running(2, "low")
+}
+
+func strandedPodIsEvicted(s *e2e.Scene) {
+	subnet := s.Subnet(ec2sim.SubnetSpec{PrefixLen: 26})
+	node := s.Node(sandbox.Node{})
+	s.Policy("web", s.Groups(0))
+	s.Must(s.EC2.FillSubnet(subnet, 0))
+	s.Deploy("web", 1, func(p *corev1.Pod) { p.Spec.SchedulerName = "none" })
+	s.Eventually("the pod", func() error { return e2e.Equal(len(s.Pods()), 1) })
+
+	// A pod that is nominated is bound even where it cannot be served.
+	pod := s.Pods()[0]
+	pod.Status.NominatedNodeName = node
+	s.Must(s.Client.Status().Update(s.Ctx, pod))
+	binding := &corev1.Binding{ObjectMeta: s.Meta(pod.Name), Target: corev1.ObjectReference{Kind: "Node", Name: node}}
+	s.Eventually("the binding", func() error {
+		return s.Clientset.CoreV1().Pods(s.Namespace).Bind(s.Ctx, binding, metav1.CreateOptions{})
+	})
+	s.Event(pod.Name, api.EventBranchFailed, "Evicted, so that its replacement goes to another node: SubnetFull")
+	s.Gone(pod)
 }
 
 func spareGivesItsAddressToAPod(s *e2e.Scene) {

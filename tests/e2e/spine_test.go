@@ -40,6 +40,8 @@ func TestPodsLives(t *testing.T) {
 
 		"finished pods leave room":              finishedPodsLeaveRoom,
 		"a full subnet steers pods away":        fullSubnetSteersPodsAway,
+		"a preemptor takes one pod's place":     preemptorTakesOnePodsPlace,
+		"a stranded pod is evicted":             strandedPodIsEvicted,
 		"a spare gives its address to a pod":    spareGivesItsAddressToAPod,
 		"custom networking comes late":          customNetworkingComesLate,
 		"IPv6 subnets":                          ipv6Subnets,
