@@ -134,7 +134,7 @@ func (p *provider) checkSlot(ctx context.Context, slot *v1alpha1.Slot, enis map[
 func (p *provider) beingCreated(eni ec2.Interface) bool {
 	if eni.Trunk {
 		record := p.Records.Get(eni.Tags[api.InstanceTag])
-		return record != nil && record.Status.Interface == "" && p.View.NodeOf(record.Name) != nil && record.Status.Fault != nil && !allocator.Lasting(record.Status.Fault)
+		return record != nil && record.Status.Interface == "" && p.View.NodeOf(record.Name) != nil && !allocator.Lasting(record.Status.Fault)
 	}
 	slot := p.Slots.Get(eni.Tags[api.SlotTag])
 	return slot != nil && slot.Status.Branch.Creating != 0
