@@ -27,6 +27,13 @@ func (a *Allocator) serveDeferred(ctx context.Context, p *running, pod *corev1.P
 	if pod.DeletionTimestamp != nil {
 		return 0, nil
 	}
+	// The pod can reach this replica before the Slot that another held for it does.
+	if name, token := splitHold(pod); name != "" && len(held) == 0 {
+		slot, err := a.Slots.Reread(ctx, name)
+		if err != nil || (slot != nil && slot.Status.Holder != nil && slot.Status.Holder.Token == token) {
+			return time.Second, err
+		}
+	}
 	groups, err := a.Policies.GroupsFor(ctx, pod)
 	if fault, ok := errors.AsType[*v1alpha1.Fault](err); ok {
 		return deferredRecheck, a.explainWait(ctx, p, pod, fault, "")
