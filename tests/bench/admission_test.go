@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"berth.dev/berth/api"
 	"berth.dev/berth/tests/bench/internal/report"
 	"berth.dev/berth/tests/internal/e2e"
@@ -63,6 +65,11 @@ func populate(s *e2e.Scene) []string {
 		n := nodes[i]
 		for _, slot := range n.slots {
 			if err := s.Client.Create(ctx, slot); err != nil {
+				return err
+			}
+			// Berth turns field tracking off with its first update, which comes before a Slot is Ready.
+			slot.ManagedFields = []metav1.ManagedFieldsEntry{{}}
+			if err := s.Client.Update(ctx, slot); err != nil {
 				return err
 			}
 		}

@@ -22,7 +22,7 @@ var rows = []string{"bind", "other", "policies", "webhook", "cold", "booked", "w
 var (
 	chosen  = flag.String("rows", "", "rows to measure, comma-separated; all if empty: "+strings.Join(rows, ", "))
 	small   = flag.Bool("small", false, "use a tenth of every size, to try the benchmark itself")
-	profile = flag.Bool("profile", false, "save Berth's CPU and heap profiles, which slows it a little")
+	profile = flag.Bool("profile", false, "save CPU and heap profiles, which slows things a little")
 	out     = flag.String("out", "../../bin/bench", "folder for the table, the plot and the profiles")
 
 	table report.Table

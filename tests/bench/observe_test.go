@@ -102,15 +102,23 @@ func usageOf(s *e2e.Scene) (u usage) {
 	return u
 }
 
-// profiling takes each replica's CPU profile for a time, and then its heap's, if -profile asks for them.
+// profiling takes the CPU profiles of the API server and each replica for a time, and then the replicas' heaps, if -profile asks for them.
 func profiling(s *e2e.Scene, name string, d time.Duration) (wait func()) {
 	var taking sync.WaitGroup
-	for _, replica := range s.Replicas.List() {
-		if !*profile {
-			break
+	if !*profile {
+		return taking.Wait
+	}
+	seconds := fmt.Sprintf("%.0f", max(d.Seconds(), 1))
+	taking.Go(func() {
+		data, err := s.Clientset.Discovery().RESTClient().Get().AbsPath("/debug/pprof/profile").Param("seconds", seconds).DoRaw(s.Ctx)
+		if err != nil {
+			s.Error(err)
 		}
+		save(s, name+".kube-apiserver.cpu.pprof", data)
+	})
+	for _, replica := range s.Replicas.List() {
 		taking.Go(func() {
-			for _, kind := range [][2]string{{"cpu", fmt.Sprintf("profile?seconds=%.0f", max(d.Seconds(), 1))}, {"heap", "heap?gc=1"}} {
+			for _, kind := range [][2]string{{"cpu", "profile?seconds=" + seconds}, {"heap", "heap?gc=1"}} {
 				data, err := get(replica.Metrics + "/debug/pprof/" + kind[1])
 				if err != nil {
 					s.Error(err)

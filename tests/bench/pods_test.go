@@ -9,6 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/watch"
 
 	"berth.dev/berth/api"
 	"berth.dev/berth/tests/internal/e2e"
@@ -64,7 +66,8 @@ func timeUntil(s *e2e.Scene, state func(*corev1.Pod) bool, pods ...*corev1.Pod) 
 	client := s.Clientset.CoreV1().Pods(pods[0].Namespace)
 	now, err := client.List(ctx, metav1.ListOptions{Limit: 1})
 	s.Must(err)
-	changes, err := client.Watch(ctx, metav1.ListOptions{ResourceVersion: now.ResourceVersion})
+	// The API server ends a watch that falls behind.
+	changes, err := watch.NewRetryWatcherWithContext(ctx, now.ResourceVersion, &cache.ListWatch{WatchFuncWithContext: client.Watch})
 	s.Must(err)
 	defer changes.Stop()
 	left := map[string]bool{}
