@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -22,12 +23,9 @@ type Watched[T client.Object] struct {
 // Watch follows a kind that must be installed, on every replica, from when the manager starts.
 // The callback may be nil.
 func Watch[T client.Object](ctx context.Context, mgr manager.Manager, obj T, onChange func(old, cur T)) (*Watched[T], error) {
-	informer, err := mgr.GetCache().GetInformer(ctx, obj, cache.BlockUntilSynced(false))
-	if meta.IsNoMatchError(err) {
-		return nil, fmt.Errorf("%w: install its CustomResourceDefinition by applying Berth's manifests", err)
-	}
+	informer, err := informerFor(ctx, mgr, obj)
 	if err != nil {
-		return nil, fmt.Errorf("watch %T: %w", obj, err)
+		return nil, err
 	}
 	w := newWatched(onChange)
 	registration, err := informer.AddEventHandler(handler(w.apply))
@@ -36,6 +34,43 @@ func Watch[T client.Object](ctx context.Context, mgr manager.Manager, obj T, onC
 	}
 	w.synced = registration.HasSynced
 	return w, nil
+}
+
+// Follow is Watch for a caller that keeps the objects itself, and may learn of a version before the
+// watch does. Where known returns that version, the informer keeps it in place of a second copy.
+// The result reports whether the callback has seen the first list.
+func Follow[T client.Object](ctx context.Context, mgr manager.Manager, obj T, known func(name string) T, onChange func(old, cur T)) (synced func() bool, err error) {
+	informer, err := informerFor(ctx, mgr, obj)
+	if err != nil {
+		return nil, err
+	}
+	if shared, ok := informer.(toolscache.SharedIndexInformer); ok {
+		err = shared.SetTransform(transform(func(obj T) T {
+			if own := known(obj.GetName()); client.Object(own) != client.Object(*new(T)) && own.GetUID() == obj.GetUID() && own.GetResourceVersion() == obj.GetResourceVersion() {
+				return own
+			}
+			if obj.GetManagedFields() != nil {
+				obj.SetManagedFields(nil)
+			}
+			return obj
+		}))
+	}
+	registration, addErr := informer.AddEventHandler(handler(onChange))
+	if err = errors.Join(err, addErr); err != nil {
+		return nil, fmt.Errorf("watch %T: %w", obj, err)
+	}
+	return registration.HasSynced, nil
+}
+
+func informerFor(ctx context.Context, mgr manager.Manager, obj client.Object) (cache.Informer, error) {
+	informer, err := mgr.GetCache().GetInformer(ctx, obj, cache.BlockUntilSynced(false))
+	if meta.IsNoMatchError(err) {
+		return nil, fmt.Errorf("%w: install its CustomResourceDefinition by applying Berth's manifests", err)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("watch %T: %w", obj, err)
+	}
+	return informer, nil
 }
 
 func newWatched[T client.Object](onChange func(old, cur T)) *Watched[T] {

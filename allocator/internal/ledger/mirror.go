@@ -4,7 +4,6 @@ import (
 	"sync"
 
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"berth.dev/berth/allocator/internal/expect"
@@ -16,13 +15,10 @@ type Object interface {
 	comparable
 }
 
-// Index gives the keys under which an object is to be found.
-type Index[T Object] func(T) []string
-
 // mirror holds the newest known version of each object. Versions come from the
 // watch and from replies to our own requests, in any order, and it never goes back.
 type mirror[T Object] struct {
-	store    cache.ThreadSafeStore
+	*catalog[T]
 	onChange func(old, cur T)
 
 	mu sync.Mutex
@@ -33,37 +29,7 @@ type mirror[T Object] struct {
 }
 
 func newMirror[T Object](indexes map[string]Index[T], onChange func(old, cur T)) *mirror[T] {
-	indexers := cache.Indexers{}
-	for name, index := range indexes {
-		indexers[name] = func(obj any) ([]string, error) {
-			typed, _ := obj.(T)
-			return index(typed), nil
-		}
-	}
-	return &mirror[T]{store: cache.NewThreadSafeStore(indexers, cache.Indices{}), onChange: onChange, removed: map[types.UID]bool{}}
-}
-
-// Get returns the object with this name, or nil. Do not change it.
-func (m *mirror[T]) Get(name string) T {
-	obj, _ := m.store.Get(name)
-	typed, _ := obj.(T)
-	return typed
-}
-
-// All returns every object, in no order.
-func (m *mirror[T]) All() []T { return typed[T](m.store.List()) }
-
-func (m *mirror[T]) by(index, key string) []T {
-	objects, _ := m.store.ByIndex(index, key) // fails only for an unknown index
-	return typed[T](objects)
-}
-
-func typed[T Object](objects []any) []T {
-	out := make([]T, len(objects))
-	for i, obj := range objects {
-		out[i], _ = obj.(T)
-	}
-	return out
+	return &mirror[T]{catalog: newCatalog(indexes), onChange: onChange, removed: map[types.UID]bool{}}
 }
 
 // put takes in a version, and reports whether it was news.
@@ -83,7 +49,7 @@ func (m *mirror[T]) put(obj T, fromWatch bool) bool {
 		m.advance(version)
 	}
 	if news {
-		m.store.Update(obj.GetName(), obj)
+		m.set(obj.GetName(), obj)
 	}
 	m.mu.Unlock()
 	if news {
@@ -98,7 +64,7 @@ func (m *mirror[T]) remove(obj T, fromWatch bool) {
 	old := m.Get(obj.GetName())
 	present := old != none && old.GetUID() == obj.GetUID()
 	if present {
-		m.store.Delete(obj.GetName())
+		m.set(obj.GetName(), none)
 	}
 	if fromWatch {
 		m.advance(obj.GetResourceVersion())

@@ -32,6 +32,7 @@ const (
 	byAddress   = "address"
 	byInterface = "interface"
 	byIdle      = "idle"
+	byLoose     = "loose"
 	byBooking   = "booking"
 )
 
@@ -43,6 +44,12 @@ var slotIndexes = map[string]Index[*v1alpha1.Slot]{
 	byBooking:   func(s *v1alpha1.Slot) []string { return keys(string(s.Status.Booking)) },
 	byIdle: func(s *v1alpha1.Slot) []string {
 		if s.Status.Phase == v1alpha1.Held {
+			return nil
+		}
+		return []string{s.Spec.Subnet}
+	},
+	byLoose: func(s *v1alpha1.Slot) []string {
+		if s.Status.Instance != "" {
 			return nil
 		}
 		return []string{s.Spec.Subnet}
@@ -70,12 +77,15 @@ func (s *Slots) WithInterface(eni string) []*v1alpha1.Slot { return s.by(byInter
 // Unheld returns a subnet's Slots that no pod holds.
 func (s *Slots) Unheld(subnet string) []*v1alpha1.Slot { return s.by(byIdle, subnet) }
 
+// Loose returns a subnet's Slots that are wanted on no instance.
+func (s *Slots) Loose(subnet string) []*v1alpha1.Slot { return s.by(byLoose, subnet) }
+
 // Booked returns the Slots that are set aside for a booking, or held by its pods.
 func (s *Slots) Booked(uid types.UID) []*v1alpha1.Slot { return s.by(byBooking, string(uid)) }
 
 // Bookings returns the UIDs of the bookings that have Slots.
 func (s *Slots) Bookings() (uids []types.UID) {
-	for _, uid := range s.store.ListIndexFuncValues(byBooking) {
+	for _, uid := range s.keysOf(byBooking) {
 		uids = append(uids, types.UID(uid))
 	}
 	return uids

@@ -46,11 +46,11 @@ func newTable[T Object](ctx context.Context, mgr manager.Manager, blank T, list 
 	indexes map[string]Index[T], onChange func(old, cur T),
 ) (*Table[T], error) {
 	t := &Table[T]{mirror: newMirror(indexes, onChange), writer: mgr.GetClient(), live: mgr.GetAPIReader(), blank: blank, list: list}
-	watched, err := cluster.Watch(ctx, mgr, blank, t.watch)
+	synced, err := cluster.Follow(ctx, mgr, blank, t.Get, t.watch)
 	if err != nil {
 		return nil, fmt.Errorf("watching %T, whose CRD is in Berth's manifests: %w", blank, err)
 	}
-	t.synced = watched.Synced
+	t.synced = synced
 	return t, nil
 }
 
@@ -71,7 +71,7 @@ func (t *Table[T]) Synced() bool { return t.synced() }
 func (t *Table[T]) learn(obj T) {
 	if obj.GetDeletionTimestamp() != nil && len(obj.GetFinalizers()) == 0 {
 		t.remove(obj, false)
-	} else if t.put(obj, false) {
+	} else if obj.SetManagedFields(nil); t.put(obj, false) {
 		t.expected.Expect(obj.GetName(), obj.GetResourceVersion(), time.Now())
 	}
 }
