@@ -142,14 +142,14 @@ func (p *provider) beingCreated(eni ec2.Interface) bool {
 
 // podsOutliveNodes reports whether a pod with an ENI is on a Node that has been deleted. Nothing says which instance that was.
 func (p *provider) podsOutliveNodes() bool {
-	return slices.ContainsFunc(p.View.Pods(), func(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(p.View.AddressedPods(), func(pod *corev1.Pod) bool {
 		return pod.Annotations[api.PodENI.Annotation()] != "" && allocator.Alive(pod) && p.View.Node(pod.Spec.NodeName) == nil
 	})
 }
 
 func (p *provider) namedByPods() map[string]bool {
 	named := map[string]bool{}
-	for _, pod := range p.View.Pods() {
+	for _, pod := range p.View.AddressedPods() {
 		if annotation := pod.Annotations[api.PodENI.Annotation()]; annotation != "" && allocator.Alive(pod) {
 			eni, _ := api.ParseBranchENI(annotation)
 			named[eni.ID] = true

@@ -36,7 +36,7 @@ func CacheOptions() cache.Options {
 		DefaultUnsafeDisableDeepCopy: new(true),
 		DefaultTransform:             cache.TransformStripManagedFields(),
 		ByObject: map[client.Object]cache.ByObject{
-			&corev1.Pod{}:            {Transform: transform(new(siblings).strip)},
+			&corev1.Pod{}:            {Transform: podTransform()},
 			&corev1.Node{}:           {Transform: transform(stripNode)},
 			&corev1.ServiceAccount{}: {Transform: transform(stripServiceAccount)},
 			&corev1.Namespace{}:      {Transform: transform(stripNamespace)},

@@ -31,8 +31,11 @@ func newTable[T client.Object](ctx context.Context, mgr manager.Manager, obj T, 
 	indexers := toolscache.Indexers{}
 	for name, valueOf := range indexes {
 		indexers[name] = func(obj any) ([]string, error) {
-			if value := valueOf(obj.(T)); value != "" {
-				return []string{value}, nil
+			// No index has plain pods.
+			if typed, ok := obj.(T); ok {
+				if value := valueOf(typed); value != "" {
+					return []string{value}, nil
+				}
 			}
 			return nil, nil
 		}
@@ -59,14 +62,13 @@ func (t table[T]) on(onChange func(old, cur T)) (synced func() bool) {
 
 func lookUp[T client.Object](store toolscache.Store, namespace, name string) T {
 	found, _, _ := store.GetByKey(toolscache.NewObjectName(namespace, name).String()) // In memory: cannot fail.
-	obj, _ := found.(T)
-	return obj
+	return as[T](found)
 }
 
 func typed[T client.Object](objects []any) []T {
 	out := make([]T, len(objects))
 	for i, obj := range objects {
-		out[i] = obj.(T)
+		out[i] = as[T](obj)
 	}
 	return out
 }
@@ -75,9 +77,9 @@ func typed[T client.Object](objects []any) []T {
 func handler[T client.Object](onChange func(old, cur T)) toolscache.ResourceEventHandler {
 	var none T
 	return toolscache.ResourceEventHandlerFuncs{
-		AddFunc: func(obj any) { onChange(none, obj.(T)) },
+		AddFunc: func(obj any) { onChange(none, as[T](obj)) },
 		UpdateFunc: func(before, after any) {
-			old, cur := before.(T), after.(T)
+			old, cur := as[T](before), as[T](after)
 			switch {
 			case old.GetUID() != cur.GetUID(): // Replaced while the watch was down.
 				onChange(old, none)
@@ -90,8 +92,8 @@ func handler[T client.Object](onChange func(old, cur T)) toolscache.ResourceEven
 			if missed, ok := obj.(toolscache.DeletedFinalStateUnknown); ok {
 				obj = missed.Obj
 			}
-			if old, ok := obj.(T); ok {
-				onChange(old, none)
+			if obj != nil {
+				onChange(as[T](obj), none)
 			}
 		},
 	}

@@ -91,8 +91,15 @@ func (v *View) Ready(*http.Request) error {
 // Pod returns nil on a miss, which does not prove that the pod is gone: see LivePod.
 func (v *View) Pod(namespace, name string) *corev1.Pod { return v.pods.get(namespace, name) }
 
-// Pods returns every pod, in no order.
-func (v *View) Pods() []*corev1.Pod { return typed[*corev1.Pod](v.pods.informer.GetStore().List()) }
+// AddressedPods returns the pods that request an address, or have Berth's finalizer or an annotation that it reads, in no order.
+func (v *View) AddressedPods() (pods []*corev1.Pod) {
+	for _, obj := range v.pods.informer.GetStore().List() {
+		if pod, whole := obj.(*corev1.Pod); whole && addressed(pod) {
+			pods = append(pods, pod)
+		}
+	}
+	return pods
+}
 
 // PodsOn returns the node's pods that request an address, finished ones too, in no order.
 func (v *View) PodsOn(node string) []*corev1.Pod { return v.pods.by(byNode, node) }

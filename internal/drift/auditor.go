@@ -102,7 +102,10 @@ func (a *Auditor) watch() {
 		if cur == nil {
 			cur = old
 		}
-		a.queue.Add(client.ObjectKeyFromObject(cur))
+		// A new leader hears of every pod, and the queue would never give that memory back.
+		if old != nil || a.concerns(cur) {
+			a.queue.Add(client.ObjectKeyFromObject(cur))
+		}
 	})
 	a.View.OnServiceAccount(func(old, cur *corev1.ServiceAccount) {
 		relabelled := old == nil || cur == nil || !maps.Equal(old.Labels, cur.Labels)
@@ -158,17 +161,19 @@ func (a *Auditor) audit(ctx context.Context, key types.NamespacedName) error {
 	return nil
 }
 
+// concerns is false for most pods, as the cache keeps only the annotations that Berth reads.
+func (a *Auditor) concerns(pod *corev1.Pod) bool {
+	return len(pod.Annotations) > 0 || a.Policies.Index(pod.Namespace) != nil
+}
+
 type grantFunc func(context.Context, *corev1.Pod, policy.Kind) (policy.Grant, error)
 
 // judge returns nil for a pod, which may be nil itself, that has not drifted.
 func (a *Auditor) judge(ctx context.Context, pod *corev1.Pod, grant grantFunc) (*entry, error) {
-	if pod == nil || !Running(pod) {
+	if pod == nil || !Running(pod) || !a.concerns(pod) {
 		return nil, nil
 	}
 	facts := Facts{Pod: pod, InEC2: a.enis.of(eniOf(pod))}
-	if len(pod.Annotations) == 0 && a.Policies.Index(pod.Namespace) == nil {
-		return nil, nil // The cache keeps only annotations that concern Berth, so this is most pods.
-	}
 	var err error
 	if facts.Node, err = a.Policies.Node(ctx, pod.Spec.NodeName); err != nil {
 		return nil, err

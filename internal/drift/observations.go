@@ -62,7 +62,7 @@ func (o *observations) replace(listed map[string]api.GroupSet, began time.Time) 
 // readEC2 makes one paged listing, if any pod has an ENI, and queues the pods for which it is news.
 func (a *Auditor) readEC2(ctx context.Context) {
 	before := map[string]api.GroupSet{}
-	for _, pod := range a.View.Pods() {
+	for _, pod := range a.View.AddressedPods() {
 		if eni := eniOf(pod); eni != "" && Running(pod) {
 			before[eni] = a.enis.of(eni)
 		}
@@ -81,7 +81,7 @@ func (a *Auditor) readEC2(ctx context.Context) {
 	}
 	a.enis.failure = ""
 	a.enis.replace(listed, began)
-	for _, pod := range a.View.Pods() {
+	for _, pod := range a.View.AddressedPods() {
 		if eni := eniOf(pod); !a.enis.of(eni).Equal(before[eni]) {
 			a.queue.Add(client.ObjectKeyFromObject(pod))
 		}
