@@ -31,6 +31,7 @@ func newServe() *cobra.Command {
 				return err
 			}
 			server.SetUpLogs(cmd.ErrOrStderr(), verbosity)
+			go server.PaceCollector(cmd.Context())
 			return server.Run(cmd.Context(), config, opts)
 		},
 	}

@@ -1,0 +1,33 @@
+package server
+
+import (
+	"context"
+	"os"
+	"runtime/debug"
+	"runtime/metrics"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+)
+
+// Go lets the heap double between collections. Nearly all of a large replica's heap is caches,
+// so beyond roomyHeap it gets less room than that, down to leastGrowth percent.
+const (
+	roomyHeap   = 128 << 20
+	leastGrowth = 40
+)
+
+// PaceCollector keeps the garbage collector in step with the heap until ctx ends, unless GOGC or GOMEMLIMIT is set.
+func PaceCollector(ctx context.Context) {
+	if os.Getenv("GOGC") != "" || os.Getenv("GOMEMLIMIT") != "" {
+		return
+	}
+	live, current := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}, 100
+	wait.UntilWithContext(ctx, func(context.Context) {
+		metrics.Read(live)
+		if percent := max(int(100*roomyHeap/max(live[0].Value.Uint64(), roomyHeap)), leastGrowth); percent != current {
+			debug.SetGCPercent(percent)
+			current = percent
+		}
+	}, time.Second)
+}
