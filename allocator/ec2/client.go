@@ -51,13 +51,14 @@ type NodeLister interface {
 
 // Client calls EC2. It is safe for concurrent use.
 type Client struct {
-	opts    Options
-	budgets map[Action]*budget
-	api     atomic.Pointer[sdk.Client]
-	vpc     atomic.Pointer[string]
-	owner   atomic.Pointer[string]
-	flights singleflight.Group
-	health  health
+	opts        Options
+	budgets     map[Action]*budget
+	api         atomic.Pointer[sdk.Client]
+	vpc         atomic.Pointer[string]
+	owner       atomic.Pointer[string]
+	flights     singleflight.Group
+	ownListings listings
+	health      health
 }
 
 var errNoNodes = errors.New("no node has an AWS providerID to find the region and VPC from: add one, or set --aws-region and --vpc-id")

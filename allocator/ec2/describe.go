@@ -88,9 +88,9 @@ func (c *Client) InterfacesTagged(ctx context.Context, key string, values ...str
 	return byID(values, "tag:"+key, func(f types.Filter) ([]Interface, error) { return c.interfaces(ctx, f) })
 }
 
-// OwnInterfaces describes the ENIs that carry this cluster's tag.
+// OwnInterfaces describes the ENIs that carry this cluster's tag. Do not change them.
 func (c *Client) OwnInterfaces(ctx context.Context) ([]Interface, error) {
-	return c.InterfacesTagged(ctx, api.ClusterTag, c.opts.ClusterName)
+	return c.ownListings.run(func() ([]Interface, error) { return c.InterfacesTagged(ctx, api.ClusterTag, c.opts.ClusterName) })
 }
 
 // Owns reports whether the ENI carries this cluster's tag.

@@ -2,6 +2,7 @@ package ec2
 
 import (
 	"context"
+	"time"
 
 	sdk "github.com/aws/aws-sdk-go-v2/service/ec2"
 
@@ -15,20 +16,37 @@ func (c *Client) SetGroups(ctx context.Context, eni string, groups api.GroupSet)
 	return err
 }
 
-// BranchGroups returns the groups of ENIs by ID, from one paged listing: of this
-// cluster's own ENIs, or else of the branches that AWS's controller has in the VPC.
-func (c *Client) BranchGroups(ctx context.Context, own bool) (map[string]api.GroupSet, error) {
-	tagged := filter("tag-key", "vpcresources.k8s.aws/trunk-eni-id")
-	if own {
-		tagged = filter("tag:"+api.ClusterTag, c.opts.ClusterName)
+// AWSBranchGroups returns the groups of the branches that AWS's controller has in the VPC, by ID, from one paged listing.
+func (c *Client) AWSBranchGroups(ctx context.Context) (map[string]api.GroupSet, error) {
+	enis, err := c.interfaces(ctx, filter("tag-key", "vpcresources.k8s.aws/trunk-eni-id"))
+	return groupsByID(enis), err
+}
+
+// OwnGroups is AWSBranchGroups for this cluster's own ENIs. Listing them is the dearest thing
+// that Berth does at rest, so it waits so long for another caller to begin a listing, and only then makes its own.
+func (c *Client) OwnGroups(ctx context.Context, patience time.Duration) (map[string]api.GroupSet, error) {
+	next := c.ownListings.next()
+	select {
+	case <-next.begun:
+	case <-time.After(patience):
+		enis, err := c.OwnInterfaces(ctx)
+		return groupsByID(enis), err
+	case <-ctx.Done():
 	}
-	enis, err := c.interfaces(ctx, tagged)
-	if err != nil {
-		return nil, err
-	}
+	enis, err := next.result(ctx)
+	return groupsByID(enis), err
+}
+
+func groupsByID(enis []Interface) map[string]api.GroupSet {
 	groups := make(map[string]api.GroupSet, len(enis))
+	// A cluster has few sets, and these are kept until the next listing.
+	sets := map[string]api.GroupSet{}
 	for _, eni := range enis {
-		groups[eni.ID] = eni.Groups
+		key := eni.Groups.String()
+		if _, seen := sets[key]; !seen {
+			sets[key] = eni.Groups
+		}
+		groups[eni.ID] = sets[key]
 	}
-	return groups, nil
+	return groups
 }

@@ -48,5 +48,5 @@ func (l *lookout) branchGroups(ctx context.Context) (map[string]api.GroupSet, er
 	if !l.canRead.Load() {
 		return nil, nil
 	}
-	return l.client.BranchGroups(ctx, false)
+	return l.client.AWSBranchGroups(ctx)
 }

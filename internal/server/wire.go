@@ -89,8 +89,13 @@ func (r *replica) wireEC2(ctx context.Context, parts *allocator.Options, audit *
 		audit.ListENIs = l.branchGroups
 		return r.mgr.Add(l)
 	}
-	own := slices.Contains(r.opts.Allocate, branchProvider)
-	audit.ListENIs = func(ctx context.Context) (map[string]api.GroupSet, error) { return client.BranchGroups(ctx, own) }
+	audit.ListENIs = client.AWSBranchGroups
+	if slices.Contains(r.opts.Allocate, branchProvider) {
+		// The provider's sweep lists the same ENIs.
+		audit.ListENIs = func(ctx context.Context) (map[string]api.GroupSet, error) {
+			return client.OwnGroups(ctx, 2*r.opts.SweepInterval)
+		}
+	}
 	return r.mgr.Add(parts.Directory)
 }
 

@@ -60,7 +60,7 @@ func TestIAMPolicyOfGuardModeNamesExactlyItsCalls(t *testing.T) {
 	directory := ec2.NewDirectory(client)
 	directory.OnChange(stop)
 	s.Must(directory.Start(ctx))
-	_, err = client.BranchGroups(t.Context(), false)
+	_, err = client.AWSBranchGroups(t.Context())
 	s.Must(err)
 	policy, err := iam.Load("cluster", sim.VPCID(), "guard")
 	s.Must(err)

@@ -1,0 +1,52 @@
+package ec2
+
+import (
+	"context"
+	"sync"
+)
+
+// listings lets a caller have the result of the next listing to begin, which is as fresh as its
+// own would be. The zero value is ready to use.
+type listings struct {
+	mu     sync.Mutex
+	coming *listing
+}
+
+type listing struct {
+	begun, done chan struct{}
+	enis        []Interface
+	err         error
+}
+
+func (l *listings) next() *listing {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.coming == nil {
+		l.coming = &listing{begun: make(chan struct{}), done: make(chan struct{})}
+	}
+	return l.coming
+}
+
+// run makes a listing. Nobody may change its result.
+func (l *listings) run(list func() ([]Interface, error)) ([]Interface, error) {
+	l.mu.Lock()
+	awaited := l.coming
+	l.coming = nil
+	l.mu.Unlock()
+	if awaited == nil {
+		return list()
+	}
+	close(awaited.begun)
+	defer close(awaited.done)
+	awaited.enis, awaited.err = list()
+	return awaited.enis, awaited.err
+}
+
+func (l *listing) result(ctx context.Context) ([]Interface, error) {
+	select {
+	case <-l.done:
+		return l.enis, l.err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
