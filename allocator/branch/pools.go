@@ -15,15 +15,12 @@ import (
 	"berth.dev/berth/internal/policies"
 )
 
-const (
-	// poolDelay gathers a burst of changes into one pass, and poolInterval notices timeouts.
-	poolDelay    = 100 * time.Millisecond
-	poolInterval = 2 * time.Second
-	// maxRefills bounds the spares that are on order at once.
-	maxRefills = 50
-)
+// maxRefills bounds the spares that are on order at once.
+const maxRefills = 50
 
-func (p *provider) queuePools() { p.Jobs.AddAfter(allocator.Job{Kind: allocator.PoolJob}, poolDelay) }
+func (p *provider) queuePools() {
+	p.Jobs.AddAfter(allocator.Job{Kind: allocator.PoolJob}, p.poolPace.delay())
+}
 
 // syncPools is one pass over all spares, as max-idle is shared by all pools.
 func (p *provider) syncPools(ctx context.Context) error {
@@ -40,8 +37,10 @@ func (p *provider) syncPools(ctx context.Context) error {
 		}
 	}
 
-	c := p.census(nodes, short, time.Now())
+	now := time.Now()
+	c := p.census(nodes, short, now)
 	plan := pool.Next(c.State)
+	p.poolPace.took(time.Since(now))
 	swap := func(name string, change func(*v1alpha1.Slot)) {
 		_, err := p.Slots.Swap(ctx, c.slots[name], change)
 		errs = append(errs, err)

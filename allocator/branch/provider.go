@@ -19,7 +19,6 @@ import (
 
 	"berth.dev/berth/allocator"
 	"berth.dev/berth/allocator/ec2"
-	"berth.dev/berth/allocator/internal/ledger"
 	"berth.dev/berth/allocator/internal/pool"
 	"berth.dev/berth/api"
 	eniconfig "berth.dev/berth/api/eniconfig/v1alpha1"
@@ -47,6 +46,7 @@ type provider struct {
 	memories     memories
 	associations associations
 
+	poolPace pace
 	// lastRan belongs to the pool job, and the doubts to the sweep.
 	lastRan                map[pool.Key]time.Time
 	instanceDoubts, doubts allocator.Doubts
@@ -113,46 +113,10 @@ func (*provider) AddressIn(annotation string) string {
 	return cmp.Or(eni.IPv4, eni.IPv6)
 }
 
-func (p *provider) Candidates(want allocator.Want) []*v1alpha1.Slot {
-	subnet := want.Spec.Subnet
-	// Taking another node's spare costs that node its fast start, so it is for when no new address can be had.
-	scarce := want.Node.Status.Fault != nil || p.Supply.Free(subnet) <= 0
-	candidates := slices.DeleteFunc(p.Slots.Unheld(subnet), func(s *v1alpha1.Slot) bool {
-		elsewhere := s.Status.Instance != "" && s.Status.Instance != want.Node.Name
-		staleTrunk := onTrunk(s) && !elsewhere && s.Status.Branch.Association.Trunk != want.Node.Status.Interface
-		return !ledger.Spare(s) || !want.Allows(s) || staleTrunk || (elsewhere && s.Status.Booking == "" && !scarce)
-	})
-	slices.SortFunc(candidates, func(a, b *v1alpha1.Slot) int {
-		return cmp.Or(
-			cmp.Compare(b.Status.Booking, a.Status.Booking),
-			cmp.Compare(distance(a, want.Node.Name), distance(b, want.Node.Name)),
-			// An association can be confirmed before it carries traffic. The oldest is the surest.
-			a.Status.Branch.Association.Since.Compare(b.Status.Branch.Association.Since.Time),
-			cmp.Compare(a.Name, b.Name),
-		)
-	})
-	return candidates
-}
-
-// distance is the number of EC2 calls that would bring a Slot's ENI onto an instance.
-func distance(slot *v1alpha1.Slot, instance string) int {
-	b := &slot.Status.Branch
-	switch {
-	case slot.Status.Interface == "":
-		return 3
-	case !b.Permitted, b.Association.VLAN != 0 && (b.Association.Instance != instance || b.Association.Leaving):
-		return 2
-	case b.Association.ID == "":
-		return 1
-	default:
-		return 0
-	}
-}
-
 func (p *provider) SlotChanged(old, cur *v1alpha1.Slot) {
 	p.queuePools()
 	// A Slot's job is woken by a new goal. Its own progress and failures leave its back-off alone.
-	if cur != nil && (old == nil || goalOf(old) != goalOf(cur)) {
+	if cur != nil && (old == nil || goalOf(old) != goalOf(cur)) && nextStep(cur) != stepNone {
 		p.Jobs.Add(allocator.Job{Kind: allocator.SlotJob, Name: cur.Name})
 	}
 }
@@ -200,7 +164,8 @@ func (p *provider) Work(ctx context.Context, job allocator.Job) (time.Duration, 
 	case allocator.SlotJob:
 		return p.syncSlot(ctx, job.Name)
 	case allocator.PoolJob:
-		return poolInterval, p.syncPools(ctx)
+		err := p.syncPools(ctx)
+		return p.poolPace.interval(), err
 	default:
 		return 0, p.sweep(ec2.Background(ctx))
 	}
