@@ -73,10 +73,10 @@ func cold(s *e2e.Scene) {
 
 // race times one batch with Berth and one without, and lets the other side go first in the next round.
 type race struct {
-	plain        *e2e.Scene
-	with, bare   report.Sample
-	asked, ready float64
-	cpu          time.Duration
+	plain              *e2e.Scene
+	with, bare         report.Sample
+	asked, ready, lost float64
+	cpu                time.Duration
 }
 
 func (r *race) round(name string, s *e2e.Scene, options ...e2e.PodOption) {
@@ -95,13 +95,15 @@ func (r *race) round(name string, s *e2e.Scene, options ...e2e.PodOption) {
 		after := berthMetrics(s)
 		r.asked += after.Since(before, "berth_answers_total")
 		r.ready += after.Since(before, "berth_answers_total", served, `source="node"`)
+		r.lost += after.Since(before, "rest_client_requests_total", `code="409"`)
 		mustHave(s, batchSize(), api.PodENI)
 		deletePods(s)
 	}
 }
 
 func (r *race) record(name, work string) {
-	progress("Rounds with Berth %v, without %v; Berth's CPU %s a pod", r.with, r.bare, report.Time(r.cpu/time.Duration(r.asked)))
+	progress("Rounds with Berth %v, without %v; for each pod, %s of Berth's CPU and %.2f lost swaps",
+		r.with, r.bare, report.Time(r.cpu/time.Duration(r.asked)), r.lost/r.asked)
 	with, bare := r.with.Median(), r.bare.Median()
 	record(name, report.Row{
 		Work: work, Target: "≤ 1.5× plain pods", Met: report.Ratio(with, bare) <= 1.5,
