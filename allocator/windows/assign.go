@@ -57,6 +57,7 @@ func (s *site) grow(ctx context.Context, count int, d demand) (again time.Durati
 		return s.assign.extend(), s.fail(ctx, allocator.Faultf(api.EC2Slow, "EC2 assigned only addresses that are still cooling"))
 	}
 	s.assign = pause{}
+	s.burst.note(time.Now(), usable, d.ahead > 0)
 	return 0, nil
 }
 

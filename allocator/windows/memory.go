@@ -16,6 +16,7 @@ type memory struct {
 	suspects map[netip.Prefix]time.Time
 
 	assign, unassign pause
+	burst            burst
 }
 
 func (p *provider) memoryOf(instance string) *memory {

@@ -18,6 +18,8 @@ type demand struct {
 	probe bool
 	// mayTrade allows cooling blocks to be given back for fresh ones, which needs room in the subnet.
 	mayTrade bool
+	// ahead is how many blocks to add to a call that is made anyway. While there are any, none is given back as surplus.
+	ahead int
 }
 
 // plan is what to do next on a node.
@@ -63,7 +65,9 @@ func next(blocks []block, d demand) (p plan) {
 	// Pods take free addresses themselves. A booking gets only new ones.
 	forPods := ceil(d.pods-ready, size)
 	change := d.change(taken, ready, len(whole))
-	if change < 0 {
+	if change > 0 {
+		change += d.ahead
+	} else if d.ahead == 0 {
 		p.retire = append(p.retire, whole[:min(-change, len(whole))]...)
 	}
 	for _, b := range kept {

@@ -44,6 +44,9 @@ func (s *site) keepPool(ctx context.Context) (time.Duration, error) {
 		}
 	}
 	later, err := s.giveBack(ctx, s.record.Name)
+	if d.ahead > 0 {
+		again = work.Sooner(again, max(s.burst.left(time.Now()), backToBack))
+	}
 	return work.Sooner(again, later), errors.Join(append(errs, err)...)
 }
 
@@ -58,6 +61,10 @@ func (s *site) demandOn(pic picture) demand {
 	if d.Prefixes != s.record.Status.Prefixes {
 		// The instance cannot have prefixes, or the setting has only just changed.
 		d.Prefixes, d.WarmIPs, d.WarmPrefixes = s.record.Status.Prefixes, max(d.WarmIPs, 1), 0
+	}
+	// A prefix is a batch already, and a subnet that runs low has nothing to lend.
+	if subnet := s.record.Status.Subnet; !d.Prefixes && !d.probe && s.Supply.Free(subnet) > 4*(s.Supply.LowWater(subnet)+maxAhead) {
+		d.ahead = s.burst.ahead(time.Now())
 	}
 	return d
 }
