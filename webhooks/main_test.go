@@ -129,7 +129,7 @@ func startReplica(ctx context.Context) error {
 	berth.mux = http.NewServeMux()
 	webhooks.Register(mux{berth.mux}, webhooks.Options{
 		View: view, Policies: berth.policies,
-		Events: mgr.GetEventRecorderFor(api.Name),
+		Events: mgr.GetEventRecorderFor(api.Name), //nolint:staticcheck // Berth writes core events, as AWS's controller does
 		Ready: func() error {
 			if berth.down.Load() {
 				return errors.New("down")

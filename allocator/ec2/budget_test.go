@@ -71,7 +71,8 @@ func TestThrottlingSlowsOneActionUntilItEnds(t *testing.T) {
 func TestBackgroundWritesLeaveRoomForPods(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b, made := newBudgets(0)[AssociateTrunk], 0
-		for ; !errors.Is(b.take(Background(t.Context()), AssociateTrunk), ErrYielded); made++ {
+		for !errors.Is(b.take(Background(t.Context()), AssociateTrunk), ErrYielded) {
+			made++
 		}
 		if waited := spend(t, b, AssociateTrunk, 10, func() {}); made != 40 || waited != 0 {
 			t.Errorf("%d background calls were made and 10 for pods then took %s, want 40 and no wait", made, waited)

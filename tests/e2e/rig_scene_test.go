@@ -233,12 +233,14 @@ func (s *rigScene) untouched(enis ...ec2sim.ENI) func() error {
 // spare leaves a Ready Slot on a node, and returns its ENI.
 func (s *rigScene) spare(node string) ec2sim.ENI {
 	s.Helper()
-	want := s.Census()
 	pod := s.Run(1, "web", e2e.ScheduledTo(node))[0]
 	eni := s.ENI(pod)
 	s.Delete(pod)
-	want.Ready++
-	s.Settles(want)
+	s.Eventually(eni.ID+" to be Ready", func() error {
+		return e2e.Equal(slices.ContainsFunc(s.Slots(), func(slot v1alpha1.Slot) bool {
+			return slot.Status.Interface == eni.ID && slot.Status.Phase == v1alpha1.Ready
+		}), true)
+	})
 	return eni
 }
 

@@ -23,9 +23,10 @@ import (
 
 // TestPodsLives has every scene that leaves the settings and EC2's behaviour alone.
 func TestPodsLives(t *testing.T) {
-	t.Parallel()
 	c := e2e.Start(t)
+	// A binding waits for EC2 for only 5 s, so this scene does not share the machine with the other tests.
 	c.Play(t, "ten pods are bound with their ENIs", tenPodsAreBoundWithTheirENIs)
+	t.Parallel()
 	c.Play(t, "a second wave needs no EC2 write", secondWaveNeedsNoWrite)
 	for name, play := range map[string]func(*e2e.Scene){
 		"a stopping pod keeps its ENI":             stoppingPodKeepsItsENI,

@@ -126,7 +126,7 @@ func fullSubnetSteersWindowsPodsAway(s *e2e.Scene) {
 	s.Must(s.EC2.FillSubnet(subnet, 1))
 	s.Run(3, "iis", e2e.Windows)
 	late := s.Submit(1, "iis", e2e.Windows)[0]
-	s.Event(late.Name, "FailedScheduling", subnet)
+	s.Event(node, api.EventAllocationFailed, subnet)
 	s.Advertises(node, api.WindowsIP, 3)
 	s.Must(s.EC2.ClearSubnet(subnet))
 	s.Advertises(node, api.WindowsIP, 29)

@@ -85,7 +85,7 @@ func shares(scale int, counts ...int) []int {
 	if scale = max(scale, sum); scale == 0 {
 		return nil
 	}
-	widths, spare := append(counts, scale-sum), barWidth
+	widths, spare := slices.Concat(counts, []int{scale - sum}), barWidth
 	for i, n := range widths {
 		widths[i] = max(n*barWidth/scale, min(n, 1))
 		spare -= widths[i]

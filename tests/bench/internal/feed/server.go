@@ -37,14 +37,14 @@ type Server struct {
 }
 
 // Start serves in front of an API server, and writes a kubeconfig that leads to it.
-func Start(real *rest.Config, kubeconfig string) (*Server, error) {
-	target, err := url.Parse(real.Host)
+func Start(upstream *rest.Config, kubeconfig string) (*Server, error) {
+	target, err := url.Parse(upstream.Host)
 	if err != nil {
 		return nil, err
 	}
 	proxy := httputil.NewSingleHostReverseProxy(target)
 	proxy.FlushInterval, proxy.ErrorLog = -1, log.New(io.Discard, "", 0)
-	if proxy.Transport, err = rest.TransportFor(real); err != nil {
+	if proxy.Transport, err = rest.TransportFor(upstream); err != nil {
 		return nil, err
 	}
 

@@ -48,7 +48,7 @@ func TestMarkdown(t *testing.T) {
 
 func TestChoose(t *testing.T) {
 	known := []string{"bind", "cold", "idle"}
-	for list, want := range map[string][]string{"": known, "idle": {"idle"}, " cold, bind ": {"cold", "bind"}} {
+	for list, want := range map[string][]string{"": known, "idle": {"idle"}, "cold , bind": {"cold", "bind"}} {
 		if got, err := Choose(list, known); err != nil || !slices.Equal(got, want) {
 			t.Errorf("Choose(%q) = %q, %v; want %q", list, got, err, want)
 		}
