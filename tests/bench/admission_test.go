@@ -4,12 +4,14 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.dev/berth/api"
+	"berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/tests/bench/internal/report"
 	"berth.dev/berth/tests/internal/e2e"
 	"berth.dev/berth/tests/internal/kubelet"
@@ -111,16 +113,29 @@ func bindings(s, other *e2e.Scene, nodes []string) {
 		pods := unbound(in, len(nodes), "web")
 		return func(i int) error { return bind(s.Ctx, s, pods[i], nodes[i]) }
 	}
-	requests := []func(int) error{binder(s), binder(withoutBerth(s)), binder(other), binder(throughNothing(s))}
-	before, wait := berthMetrics(s), profiling(s, "bind", 4*settle*time.Duration(len(nodes)))
+	requests := []func(int) error{binder(s), binder(withoutBerth(s)), binder(other), binder(throughNothing(s)), slotWriter(s)}
+	before, wait := berthMetrics(s), profiling(s, "bind", 5*settle*time.Duration(len(nodes)))
 	times := interleave(s, len(nodes), requests...)
 	wait()
 	after := berthMetrics(s)
 	s.Must(e2e.Equal(after.Since(before, "berth_answers_total", served, `source="node"`), float64(len(nodes))))
 	s.Must(e2e.Equal(after.Since(before, "berth_admission_duration_seconds_count", `webhook="mutate-v1-binding"`), float64(2*len(nodes))))
-	progress("A webhook that does nothing: %s a plain binding", report.Against(times[3].Median(), times[1].Median()))
 	record("bind", medians("Binding to a ready Slot", "a plain binding", 2, times[0], times[1]))
+	record("bind", report.Row{
+		Work:     "The least that it could take: a binding through a do-nothing webhook, plus one write of a Slot",
+		Measured: report.Against(times[3].Median()+times[4].Median(), times[1].Median()),
+	})
 	record("other", medians("Binding a pod that is not Berth's", "through a do-nothing webhook", 1.1, times[2], times[3]))
+}
+
+// slotWriter returns a request that costs the API server what a hold does.
+func slotWriter(s *e2e.Scene) func(int) error {
+	slots := s.Slots()
+	slot := &slots[slices.IndexFunc(slots, func(slot v1alpha1.Slot) bool { return slot.Status.Phase == v1alpha1.Held })]
+	return func(int) error {
+		slot.Status.Holder.Since = metav1.NowMicro()
+		return s.Client.Update(s.Ctx, slot)
+	}
 }
 
 func policies(s *e2e.Scene) {

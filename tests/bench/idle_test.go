@@ -21,12 +21,16 @@ type idleness struct {
 
 var idles []idleness
 
+// nodeMonitorPeriod is how late Kubernetes's own controllers may react to a new node.
+const nodeMonitorPeriod = 5 * time.Second
+
 func watchIdle(s *e2e.Scene, writes func(*e2e.Scene) float64) idleness {
 	const instancesAPage, enisAPage = 199, 1000
 	pagesOf := func(n, size int) int { return (n + size - 1) / size }
 	i := idleness{nodes: len(s.EC2.Instances())}
 	i.pages = pagesOf(i.nodes, instancesAPage) + pagesOf(len(s.EC2.ENIs())-i.nodes, enisAPage) + 2*len(s.Replicas.List())
 	progress("Idling with %d nodes", i.nodes)
+	time.Sleep(sized(nodeMonitorPeriod))
 	quiet(s, writes)
 
 	interval := sized(server.Defaults().SweepInterval)

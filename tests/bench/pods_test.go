@@ -103,8 +103,11 @@ func bound(pod *corev1.Pod) bool   { return pod.Spec.NodeName != "" }
 
 // deletePods returns once the scene's namespace has none.
 func deletePods(s *e2e.Scene) {
-	s.Must(s.Clientset.CoreV1().Pods(s.Namespace).DeleteCollection(s.Ctx, metav1.DeleteOptions{}, metav1.ListOptions{}))
-	s.Eventually("the pods to go", func() error { return e2e.Equal(len(s.Pods()), 0) })
+	pods := s.Pods()
+	inParallel(s, len(pods), func(ctx context.Context, i int) error {
+		return s.Clientset.CoreV1().Pods(s.Namespace).Delete(ctx, pods[i].Name, metav1.DeleteOptions{})
+	})
+	s.Gone(pods...)
 }
 
 // mustHave fails unless so many of the scene's pods have an address. Berth's hooks fail open, and a pod that passed them by would be quick.
