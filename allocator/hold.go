@@ -149,8 +149,7 @@ func (a *Allocator) report(req Request, answer Answer) {
 		return // there is no pod yet to put an event on
 	}
 	switch answer.Outcome {
-	case Served:
-		a.announce(req.Pod, req.Resource, answer.Annotations[req.Resource.Annotation()])
+	case Served: // announced once the binding is stored, so that the event's write does not compete with it
 	case Deferred:
 		a.announceWait(req.Pod, req.Groups, answer.Fault)
 	case Refused:

@@ -79,6 +79,11 @@ func (a *Allocator) podChanged(old, cur *corev1.Pod) {
 		return
 	}
 	a.pods.Add(jobFor(pod))
+	if p != nil && old != nil && cur != nil && old.Spec.NodeName == "" && cur.Spec.NodeName != "" && a.Leading() {
+		if annotation := cur.Annotations[p.Resource().Annotation()]; annotation != "" {
+			a.announce(cur, p.Resource(), annotation)
+		}
+	}
 	if _, token := splitHold(pod); token != "" && old == nil {
 		a.pods.Add(podJob{Namespace: pod.Namespace, Key: token})
 	}
