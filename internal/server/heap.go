@@ -13,8 +13,8 @@ import (
 // Go lets the heap double between collections. Nearly all of a large replica's heap is caches,
 // so beyond roomyHeap it gets less room than that, down to leastGrowth percent.
 const (
-	roomyHeap   = 128 << 20
-	leastGrowth = 40
+	roomyHeap   = 256 << 20
+	leastGrowth = 50
 )
 
 // PaceCollector keeps the garbage collector in step with the heap until ctx ends, unless GOGC or GOMEMLIMIT is set.
