@@ -60,7 +60,7 @@ chaos: ## Churn pods under random faults, then check for violations and leaks (S
 	E2E_SANDBOXES=$(SANDBOXES) go test $(RACE) -vet=off -count=1 -timeout 0 -v ./tests/e2e -run '^TestChaos$$' \
 		-chaos.seed=$(SEED) -chaos.seeds=$(SEEDS) -chaos.lives=$(LIVES) -chaos.hurry=false $(TESTFLAGS)
 
-bench: build ## Measure Berth against its targets, in about 12 minutes (BENCHFLAGS="-rows=bind,cold -profile")
+bench: build ## Measure Berth against its targets, in about 15 minutes (BENCHFLAGS="-rows=bind,cold -profile")
 	@BERTH="$(CURDIR)/bin/berth" go test ./tests/bench -vet=off -run '^$$' -bench . -benchtime 1x -timeout 1h -args $(BENCHFLAGS)
 
 image: ## Write a multi-architecture image to bin/image, and push it if IMAGE=REGISTRY/REPOSITORY:TAG

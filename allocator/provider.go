@@ -33,8 +33,8 @@ type Provider interface {
 
 	// SlotChanged queues the jobs that a change calls for, other than NodeJobs. Either Slot may be nil.
 	SlotChanged(old, cur *v1alpha1.Slot)
-	// Urgent reports whether a pod may be waiting for the job.
-	Urgent(job Job) bool
+	// Priority says how soon a job is needed.
+	Priority(job Job) work.Priority
 	// Work does a job. A positive duration asks for it to be run again that much later.
 	Work(ctx context.Context, job Job) (again time.Duration, err error)
 

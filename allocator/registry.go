@@ -50,7 +50,7 @@ func (r Registry) start(ctx context.Context, mgr manager.Manager, shared Shared)
 		if err != nil {
 			return nil, fmt.Errorf("starting the %s provider: %w", name, err)
 		}
-		p.Provider, p.jobs.Urgent = provider, provider.Urgent
+		p.Provider, p.jobs.Priority = provider, provider.Priority
 		providers[provider.Resource()] = p
 	}
 	return providers, nil

@@ -20,6 +20,7 @@ import (
 	"berth.dev/berth/allocator"
 	"berth.dev/berth/allocator/ec2"
 	"berth.dev/berth/allocator/internal/pool"
+	"berth.dev/berth/allocator/internal/work"
 	"berth.dev/berth/api"
 	eniconfig "berth.dev/berth/api/eniconfig/v1alpha1"
 	"berth.dev/berth/api/v1alpha1"
@@ -131,16 +132,23 @@ func goalOf(s *v1alpha1.Slot) goal {
 	return goal{s.Status.Phase, s.Status.Instance, s.Status.Branch.Association.VLAN}
 }
 
-func (p *provider) Urgent(job allocator.Job) bool {
+func (p *provider) Priority(job allocator.Job) work.Priority {
 	switch job.Kind {
 	case allocator.SlotJob:
-		slot := p.Slots.Get(job.Name)
-		return slot != nil && p.awaited(slot)
-	case allocator.NodeJob, allocator.PoolJob:
-		return true // these decide, and seldom call EC2
-	default:
-		return false
+		if slot := p.Slots.Get(job.Name); slot != nil && p.awaited(slot) {
+			return work.Urgent
+		}
+	case allocator.NodeJob:
+		// It hands out VLANs. Behind a burst of Slots, it would leave EC2's rate for associations unused.
+		if record := p.Records.Get(job.Name); record != nil && record.Status.Ready {
+			return work.Unblocking
+		}
+		return work.Urgent
+	case allocator.PoolJob:
+		return work.Urgent // it decides, and does not call EC2
+	case allocator.SweepJob:
 	}
+	return work.Routine
 }
 
 // awaited reports whether a pod is waiting for this Slot, or for the position or address that it is giving up.

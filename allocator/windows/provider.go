@@ -21,6 +21,7 @@ import (
 
 	"berth.dev/berth/allocator"
 	"berth.dev/berth/allocator/ec2"
+	"berth.dev/berth/allocator/internal/work"
 	"berth.dev/berth/api"
 	"berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/cluster"
@@ -107,8 +108,11 @@ func (p *provider) Candidates(want allocator.Want) []*v1alpha1.Slot {
 // SlotChanged has nothing to add to the NodeJob that every change brings.
 func (*provider) SlotChanged(_, _ *v1alpha1.Slot) {}
 
-func (p *provider) Urgent(job allocator.Job) bool {
-	return job.Kind == allocator.NodeJob && slices.ContainsFunc(p.Slots.On(job.Name), waits)
+func (p *provider) Priority(job allocator.Job) work.Priority {
+	if job.Kind == allocator.NodeJob && slices.ContainsFunc(p.Slots.On(job.Name), waits) {
+		return work.Urgent
+	}
+	return work.Routine
 }
 
 func (p *provider) Work(ctx context.Context, job allocator.Job) (time.Duration, error) {

@@ -20,13 +20,13 @@ const (
 
 // churned is what a stretch of Jobs cost, for each pod.
 type churned struct {
-	pods, ec2Writes, served, atOnce float64
-	wait                            time.Duration
+	pods, ec2Writes, served, fromNode float64
+	wait                              time.Duration
 }
 
 func (c churned) String() string {
-	return fmt.Sprintf("**%.2f** EC2 writes a pod; **%.1f%%** of %.0f served at binding, %.1f%% with no EC2 call; mean wait %s",
-		c.ec2Writes, 100*c.served, c.pods, 100*c.atOnce, report.Time(c.wait))
+	return fmt.Sprintf("**%.2f** EC2 writes a pod; **%.1f%%** of %.0f served at binding, %.1f%% from a spare on the node; mean wait %s",
+		c.ec2Writes, 100*c.served, c.pods, 100*c.fromNode, report.Time(c.wait))
 }
 
 func churn(s *e2e.Scene) {
@@ -70,7 +70,7 @@ func runJobs(s *e2e.Scene, d time.Duration) churned {
 	waited := after.Since(before, "berth_admission_duration_seconds_sum", `webhook="mutate-v1-binding"`)
 	pods := count()
 	return churned{
-		pods: pods, ec2Writes: float64(writes-writesBefore) / pods, served: count(served) / pods, atOnce: count(served, `source="node"`) / pods,
+		pods: pods, ec2Writes: float64(writes-writesBefore) / pods, served: count(served) / pods, fromNode: count(served, `source="node"`) / pods,
 		wait: time.Duration(waited / pods * float64(time.Second)),
 	}
 }

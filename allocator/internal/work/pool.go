@@ -22,6 +22,18 @@ const (
 // ErrRetry asks for the job to be run again with back-off, and logs nothing.
 var ErrRetry = errors.New("try again")
 
+// Priority orders the jobs that are waiting. The highest goes first.
+type Priority int
+
+const (
+	// Routine jobs keep no pod waiting.
+	Routine Priority = iota
+	// Urgent jobs may.
+	Urgent
+	// Unblocking jobs are quick, and urgent ones may be waiting for them.
+	Unblocking
+)
+
 // Handler does a job. A positive duration asks for it to be run again that much later.
 type Handler[J comparable] func(context.Context, J) (again time.Duration, err error)
 
@@ -32,8 +44,8 @@ type Pool[J comparable] struct {
 	Name    string
 	Workers int
 	Handle  Handler[J]
-	// Urgent, if set, picks the jobs that go ahead of the others. It must not do I/O.
-	Urgent func(J) bool
+	// Priority, if set, says which jobs go ahead of the others. It must not do I/O.
+	Priority func(J) Priority
 	// Leading, if set, is asked before each job.
 	Leading func() bool
 
@@ -53,8 +65,8 @@ func (p *Pool[J]) add(job J, opts priorityqueue.AddOpts) {
 	if queue == nil {
 		return
 	}
-	if p.Urgent != nil && p.Urgent(job) {
-		opts.Priority = new(1)
+	if p.Priority != nil {
+		opts.Priority = new(int(p.Priority(job)))
 	}
 	(*queue).AddWithOpts(opts, job)
 }

@@ -42,13 +42,15 @@ func TestFailingJobBacksOffForEverAndBlocksNoOther(t *testing.T) {
 func TestUrgentJobsGoFirst(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var order []string
-		p := &Pool[string]{Workers: 1, Urgent: func(job string) bool { return job == "pod" }}
+		p := &Pool[string]{Workers: 1, Priority: func(job string) Priority {
+			return map[string]Priority{"pod": Urgent, "vlan": Unblocking}[job]
+		}}
 		p.Handle = func(_ context.Context, job string) (time.Duration, error) {
 			order = append(order, job)
 			return 0, nil
 		}
-		runFor(t, p, time.Second, "refill", "refill", "pod")
-		if want := []string{"pod", "refill"}; !slices.Equal(order, want) {
+		runFor(t, p, time.Second, "refill", "refill", "pod", "vlan")
+		if want := []string{"vlan", "pod", "refill"}; !slices.Equal(order, want) {
 			t.Errorf("got %q, want %q", order, want)
 		}
 	})
