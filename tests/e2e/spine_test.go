@@ -96,6 +96,7 @@ func tenPodsAreBoundWithTheirENIs(s *e2e.Scene) {
 	for _, pod := range servedAtBinding(s, api.PodENI, func() []*corev1.Pod { return s.Run(10, "web") }) {
 		eni := s.ENI(pod)
 		addresses[eni.IPs[0].String()] = true
+		s.Event(pod.Name, api.EventAllocated, eni.ID)
 		if want := s.Groups(0, 1, 2); !want.Equal(eni.Groups) {
 			s.Errorf("pod %s has groups %v, want %v", pod.Name, eni.Groups, want)
 		}
