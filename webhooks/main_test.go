@@ -20,7 +20,9 @@ import (
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/record"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -126,10 +128,12 @@ func startReplica(ctx context.Context) error {
 	if berth.policies, err = policies.New(mgr, view, store, policies.VPC{}); err != nil {
 		return err
 	}
+	events := record.NewBroadcaster(record.WithContext(ctx))
+	events.StartRecordingToSink(&coreclient.EventSinkImpl{Interface: coreclient.NewForConfigOrDie(config).Events("")})
 	berth.mux = http.NewServeMux()
 	webhooks.Register(mux{berth.mux}, webhooks.Options{
 		View: view, Policies: berth.policies,
-		Events: mgr.GetEventRecorderFor(api.Name), //nolint:staticcheck // Berth writes core events, as AWS's controller does
+		Events: events.NewRecorder(mgr.GetScheme(), corev1.EventSource{Component: api.Name}),
 		Ready: func() error {
 			if berth.down.Load() {
 				return errors.New("down")
