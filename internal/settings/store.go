@@ -48,7 +48,7 @@ type Store struct {
 func New(ctx context.Context, mgr manager.Manager) (*Store, error) {
 	s := &Store{
 		log:    mgr.GetLogger().WithName("settings"),
-		events: mgr.GetEventRecorderFor(api.Name), //nolint:staticcheck // Berth's events are core/v1, as those of AWS's controller are.
+		events: mgr.GetEventRecorderFor(api.Name), //nolint:staticcheck,nolintlint // Berth's events are core/v1, as those of AWS's controller are.
 	}
 	s.current.Store(Default())
 	watched, err := cluster.Watch(ctx, mgr, &corev1.ConfigMap{}, s.observe)
