@@ -59,7 +59,13 @@ func (a *Allocator) obtain(ctx context.Context, c *claim, req Request) *v1alpha1
 		fault = a.await(ctx, c)
 	}
 	// A bound pod cannot move, so it is not let in on a promise that the subnet cannot keep.
-	if fault != nil && fault.Reason.Passing() && (c.slot == nil || c.slot.Status.Interface == "") && !a.Supply.Covers(c.Spec.Subnet) {
+	if fault == nil || Lasting(fault) || (c.slot != nil && c.slot.Status.Interface != "") {
+		return fault
+	}
+	if record := a.Records.Get(c.Node.Name); record != nil && Lasting(record.Status.Fault) {
+		return record.Status.Fault // EC2 has said so already, and the count of free addresses may be stale
+	}
+	if !a.Supply.Covers(c.Spec.Subnet) {
 		a.Directory.Refresh()
 		return Faultf(api.SubnetFull, "subnet %s has fewer free addresses than pods are waiting for. Free some addresses in the subnet, or add nodes in another", c.Spec.Subnet)
 	}

@@ -50,7 +50,7 @@ func preemptorTakesOnePodsPlace(s *e2e.Scene) {
 	s.Run(3, "low")
 	s.Must(s.EC2.FillSubnet(subnet, 0))
 	refused := s.Submit(1, "refused")[0]
-	s.Event(refused.Name, "FailedScheduling", subnet)
+	s.Event(refused.Name, api.EventAllocationFailed, subnet)
 	s.Delete(refused)
 	s.Advertises(node, api.PodENI, 3)
 
