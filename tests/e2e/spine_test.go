@@ -28,6 +28,9 @@ func TestPodsLives(t *testing.T) {
 	c.Play(t, "ten pods are bound with their ENIs", tenPodsAreBoundWithTheirENIs)
 	t.Parallel()
 	c.Play(t, "a second wave needs no EC2 write", secondWaveNeedsNoWrite)
+	// These need a refusal to arrive before the webhook times out, so they stay out of the crowd below.
+	c.Play(t, "a full subnet steers pods away", fullSubnetSteersPodsAway)
+	c.Play(t, "a preemptor takes one pod's place", preemptorTakesOnePodsPlace)
 	for name, play := range map[string]func(*e2e.Scene){
 		"a stopping pod keeps its ENI":             stoppingPodKeepsItsENI,
 		"a finished Job gives its address back":    finishedJobGivesItsAddressBack,
@@ -40,8 +43,6 @@ func TestPodsLives(t *testing.T) {
 		"bad reviews harm nothing":                 badReviewsHarmNothing,
 
 		"finished pods leave room":              finishedPodsLeaveRoom,
-		"a full subnet steers pods away":        fullSubnetSteersPodsAway,
-		"a preemptor takes one pod's place":     preemptorTakesOnePodsPlace,
 		"a stranded pod is evicted":             strandedPodIsEvicted,
 		"a spare gives its address to a pod":    spareGivesItsAddressToAPod,
 		"custom networking comes late":          customNetworkingComesLate,
