@@ -68,6 +68,8 @@ const (
 	SlotTag = "berth.dev/slot"
 	// InstanceTag on a trunk tells the CNI that it belongs to this instance.
 	InstanceTag = "node.k8s.amazonaws.com/instance_id"
+	// AWSTrunkTag marks a branch that AWS's controller made. Its value is the trunk's ID.
+	AWSTrunkTag = "vpcresources.k8s.aws/trunk-eni-id"
 )
 
 // Event reasons, the same as those of AWS's controller.

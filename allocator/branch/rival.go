@@ -20,11 +20,8 @@ import (
 
 // +kubebuilder:rbac:groups=coordination.k8s.io,resources=leases,verbs=list;watch,namespace=kube-system,resourceNames=cp-vpc-resource-controller
 
-// Tags that AWS's controller puts on its branches.
-const (
-	awsTrunkTag = "vpcresources.k8s.aws/trunk-eni-id"
-	awsVLANTag  = "vpcresources.k8s.aws/vlan-id"
-)
+// awsVLANTag is beside api.AWSTrunkTag on the branches of AWS's controller.
+const awsVLANTag = "vpcresources.k8s.aws/vlan-id"
 
 // quietSweeps is for how many sweep intervals a trunk must stay as it is for that to mean something.
 const quietSweeps = 10
@@ -83,13 +80,13 @@ func (p *provider) standAside(ctx context.Context, record *v1alpha1.NodeRecord, 
 func (p *provider) lookForRivals(ctx context.Context) error {
 	// A trunk that is recorded during the listing may have branches that are newer than it.
 	records := p.Records.Of(api.PodENI)
-	tagged, err := p.EC2.InterfacesWithTag(ctx, awsTrunkTag)
+	tagged, err := p.EC2.InterfacesWithTag(ctx, api.AWSTrunkTag)
 	if err != nil {
 		return err
 	}
 	byTrunk := map[string][]ec2.Interface{}
 	for _, eni := range tagged {
-		byTrunk[eni.Tags[awsTrunkTag]] = append(byTrunk[eni.Tags[awsTrunkTag]], eni)
+		byTrunk[eni.Tags[api.AWSTrunkTag]] = append(byTrunk[eni.Tags[api.AWSTrunkTag]], eni)
 	}
 	for _, record := range records {
 		if record.Status.Interface != "" && p.noteForeign(record, byTrunk[record.Status.Interface]) {

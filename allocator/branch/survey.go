@@ -10,6 +10,7 @@ import (
 	"berth.dev/berth/allocator"
 	"berth.dev/berth/allocator/ec2"
 	"berth.dev/berth/allocator/internal/work"
+	"berth.dev/berth/api"
 	"berth.dev/berth/api/v1alpha1"
 )
 
@@ -75,7 +76,7 @@ type inspection struct {
 
 func (p *provider) inspect(ctx context.Context, record *v1alpha1.NodeRecord, strangers []allocator.Stranger) (inspection, error) {
 	trunk := record.Status.Interface
-	tagged, err := p.EC2.InterfacesTagged(ctx, awsTrunkTag, trunk)
+	tagged, err := p.EC2.InterfacesTagged(ctx, api.AWSTrunkTag, trunk)
 	if err != nil {
 		return inspection{}, err
 	}

@@ -18,7 +18,7 @@ func (c *Client) SetGroups(ctx context.Context, eni string, groups api.GroupSet)
 
 // AWSBranchGroups returns the groups of the branches that AWS's controller has in the VPC, by ID, from one paged listing.
 func (c *Client) AWSBranchGroups(ctx context.Context) (map[string]api.GroupSet, error) {
-	enis, err := c.interfaces(ctx, filter("tag-key", "vpcresources.k8s.aws/trunk-eni-id"))
+	enis, err := c.InterfacesWithTag(ctx, api.AWSTrunkTag)
 	return groupsByID(enis), err
 }
 

@@ -19,12 +19,8 @@ import (
 	"berth.dev/berth/internal/cluster"
 )
 
-const (
-	// helloTimeout is how long credentials and EC2's first answer may take together.
-	helloTimeout = 8 * time.Second
-	// awsTrunkTag is on the branches of AWS's controller.
-	awsTrunkTag = "vpcresources.k8s.aws/trunk-eni-id"
-)
+// helloTimeout is how long credentials and EC2's first answer may take together.
+const helloTimeout = 8 * time.Second
 
 // Account is an AWS account. Set its fields, all optional, and call Survey before anything else.
 type Account struct {
@@ -133,7 +129,7 @@ func (a *Account) Inventory(ctx context.Context, known []string) ([]state.ENI, e
 	if err != nil {
 		return nil, err
 	}
-	others, err := withTag(awsTrunkTag)
+	others, err := withTag(api.AWSTrunkTag)
 	if err != nil {
 		return nil, err
 	}
@@ -152,7 +148,7 @@ func (a *Account) Inventory(ctx context.Context, known []string) ([]state.ENI, e
 	seen := sets.New[string]()
 	return a.plain(slices.DeleteFunc(slices.Concat(trunks, berths, others), func(eni ec2.Interface) bool {
 		_, tagged := eni.Tags[api.ClusterTag]
-		stray := !tagged && !eni.Trunk && (own.Has(eni.Tags[awsTrunkTag]) || !eni.InUse)
+		stray := !tagged && !eni.Trunk && (own.Has(eni.Tags[api.AWSTrunkTag]) || !eni.InUse)
 		if eni.Trunk && own.Has(eni.ID) && a.owns(eni) {
 			a.trunk = eni
 		}
