@@ -12,7 +12,8 @@ import (
 )
 
 const (
-	// maxWait is how long an admission waits for EC2.
+	// maxWait is how long an admission waits for EC2. Its own writes count, so that a slow
+	// API server does not push the answer past the webhook's timeout.
 	maxWait = 5 * time.Second
 	// maxWaiting bounds the admissions that wait on one replica. Each takes one
 	// of the scheduler's seats in the API server, of which it has about a hundred.
@@ -46,6 +47,7 @@ func (a *Allocator) Hold(ctx context.Context, req Request) Answer {
 
 // obtain returns nil once the claim holds a usable Slot, and else why it does not.
 func (a *Allocator) obtain(ctx context.Context, c *claim, req Request) *v1alpha1.Fault {
+	timeout := time.After(maxWait)
 	var fault *v1alpha1.Fault
 	if req.Creating {
 		fault = a.holdUnderToken(ctx, c, req.Pod)
@@ -56,7 +58,7 @@ func (a *Allocator) obtain(ctx context.Context, c *claim, req Request) *v1alpha1
 		return nil
 	}
 	if fault == nil {
-		fault = a.await(ctx, c)
+		fault = a.await(ctx, c, timeout)
 	}
 	// A bound pod cannot move, so it is not let in on a promise that the subnet cannot keep.
 	if fault == nil || Lasting(fault) || (c.slot != nil && c.slot.Status.Interface != "") {
@@ -92,12 +94,11 @@ func (a *Allocator) holdSlot(ctx context.Context, c *claim, insist bool) *v1alph
 }
 
 // await watches the claim's Slot fill.
-func (a *Allocator) await(ctx context.Context, c *claim) *v1alpha1.Fault {
+func (a *Allocator) await(ctx context.Context, c *claim, timeout <-chan time.Time) *v1alpha1.Fault {
 	if !a.waiting.TryAcquire(1) {
 		return Faultf(api.Busy, "%d admissions are already waiting for EC2", maxWaiting)
 	}
 	defer a.waiting.Release(1)
-	timeout := time.After(maxWait)
 	for {
 		changed := a.changes.next(c.Node.Name)
 		if c.refresh(); c.slot == nil {
