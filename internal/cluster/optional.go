@@ -3,15 +3,14 @@ package cluster
 import (
 	"context"
 	"fmt"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
@@ -23,10 +22,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 )
 
-const (
-	discoveryInterval = 2 * time.Second
-	discoveryTimeout  = 10 * time.Second
-)
+// absentInterval is how often an absent kind is looked for.
+const absentInterval = 2 * time.Second
 
 // WatchOptional is Watch for a custom kind whose definition may be absent, come later or be
 // deleted. An absent kind has no objects, and counts as synced.
@@ -39,7 +36,8 @@ func WatchOptional[T client.Object](_ context.Context, mgr manager.Manager, obj 
 	if err != nil {
 		return nil, fmt.Errorf("watch %s: %w", kind.Kind, err)
 	}
-	o := &optional[T]{watched: newWatched(onChange), example: obj, kind: kind, rest: rest}
+	plural, _ := meta.UnsafeGuessKindToResource(kind) // right for each kind in api/
+	o := &optional[T]{watched: newWatched(onChange), example: obj, resource: plural.Resource, rest: rest}
 	o.watched.synced = o.synced.Load
 	return o.watched, mgr.Add(o)
 }
@@ -47,45 +45,24 @@ func WatchOptional[T client.Object](_ context.Context, mgr manager.Manager, obj 
 // optional runs an informer for as long as its kind exists. The manager's cache will not do:
 // it waits for ever on a kind that has gone.
 type optional[T client.Object] struct {
-	watched *Watched[T]
-	example T
-	kind    schema.GroupVersionKind
-	rest    rest.Interface
-	synced  atomic.Bool
+	watched  *Watched[T]
+	example  T
+	resource string
+	rest     rest.Interface
+	synced   atomic.Bool
 }
 
 func (o *optional[T]) NeedLeaderElection() bool { return false }
 
+// Start learns that a kind is absent from its list, not from discovery: an API server that is
+// starting leaves out of discovery kinds that it already serves.
 func (o *optional[T]) Start(ctx context.Context) error {
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		resource, err := o.discover(ctx)
-		switch {
-		case err != nil:
-		case resource == "":
-			o.empty()
-		default:
-			err = o.follow(ctx, resource)
+		if err := o.follow(ctx); err != nil && ctx.Err() == nil {
+			log.FromContext(ctx).Error(err, "Cannot watch an optional kind; retrying", "resource", o.resource)
 		}
-		if err != nil && ctx.Err() == nil {
-			log.FromContext(ctx).Error(err, "Cannot watch an optional kind; retrying", "kind", o.kind.Kind)
-		}
-	}, discoveryInterval)
+	}, absentInterval)
 	return nil
-}
-
-// discover returns the kind's resource name, or "" if the API server does not serve it.
-func (o *optional[T]) discover(ctx context.Context) (string, error) {
-	var list metav1.APIResourceList
-	err := o.rest.Get().AbsPath("/apis", o.kind.Group, o.kind.Version).Timeout(discoveryTimeout).Do(ctx).Into(&list)
-	if err != nil {
-		return "", client.IgnoreNotFound(err)
-	}
-	for _, resource := range list.APIResources {
-		if resource.Kind == o.kind.Kind && !strings.Contains(resource.Name, "/") {
-			return resource.Name, nil
-		}
-	}
-	return "", nil
 }
 
 // empty records that the kind is absent. It must not run beside follow.
@@ -97,11 +74,11 @@ func (o *optional[T]) empty() {
 	o.synced.Store(true)
 }
 
-// follow returns when the kind has gone or the context ends.
-func (o *optional[T]) follow(ctx context.Context, resource string) error {
+// follow returns when the kind is found absent or the context ends.
+func (o *optional[T]) follow(ctx context.Context) error {
 	watching, stop := context.WithCancel(ctx)
 	defer stop()
-	source := toolscache.NewListWatchFromClient(o.rest, resource, metav1.NamespaceAll, fields.Everything())
+	source := toolscache.NewListWatchFromClient(o.rest, o.resource, metav1.NamespaceAll, fields.Everything())
 	informer := toolscache.NewSharedInformer(source, o.example, 0)
 	if err := informer.SetTransform(cache.TransformStripManagedFields()); err != nil {
 		return err

@@ -2,6 +2,7 @@ package cluster_test
 
 import (
 	"context"
+	"net/http"
 	"slices"
 	"strings"
 	"sync"
@@ -11,6 +12,8 @@ import (
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/transport"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -93,7 +96,7 @@ func (f fixture) view(t *testing.T) {
 
 func (f fixture) optional(t *testing.T) {
 	const crd = "../../manifests/aws-crds/vpcresources.k8s.aws_securitygrouppolicies.yaml"
-	mgr := f.manager(t)
+	mgr := f.manager(t, func(next http.RoundTripper) http.RoundTripper { return lateDiscovery{next} })
 	if _, err := cluster.Watch(t.Context(), mgr, &v1beta1.SecurityGroupPolicy{}, nil); err == nil || !strings.Contains(err.Error(), "manifests") {
 		t.Errorf("a required kind that is absent: %v", err)
 	}
@@ -113,6 +116,17 @@ func (f fixture) optional(t *testing.T) {
 		f.kubectl(t, "delete", "-f", crd)
 		await(t, "the kind to go", func() bool { return seen.have("-"+name) && len(watched.List()) == 0 && watched.Synced() })
 	}
+}
+
+// lateDiscovery leaves the policies' kind out of discovery, as an API server does while it starts.
+type lateDiscovery struct{ http.RoundTripper }
+
+func (d lateDiscovery) RoundTrip(r *http.Request) (*http.Response, error) {
+	if strings.HasSuffix(r.URL.Path, "/vpcresources.k8s.aws/v1beta1") {
+		r = r.Clone(r.Context())
+		r.URL.Path = "/apis/absent.example.com/v1"
+	}
+	return d.RoundTripper.RoundTrip(r)
 }
 
 func (f fixture) settings(t *testing.T) {
@@ -165,8 +179,10 @@ func (c *changes[T, P]) have(want ...string) bool {
 	return !slices.ContainsFunc(want, func(change string) bool { _, ok := c.seen.Load(change); return !ok })
 }
 
-func (f fixture) manager(t *testing.T) manager.Manager {
-	mgr, err := manager.New(f.plane.Config, manager.Options{Scheme: scheme.New(), Cache: cluster.CacheOptions(), Metrics: metricsserver.Options{BindAddress: "0"}})
+func (f fixture) manager(t *testing.T, wrappers ...transport.WrapperFunc) manager.Manager {
+	config := rest.CopyConfig(f.plane.Config)
+	config.Wrap(transport.Wrappers(wrappers...))
+	mgr, err := manager.New(config, manager.Options{Scheme: scheme.New(), Cache: cluster.CacheOptions(), Metrics: metricsserver.Options{BindAddress: "0"}})
 	check(t, err)
 	return mgr
 }
