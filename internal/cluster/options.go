@@ -3,6 +3,7 @@ package cluster
 import (
 	"time"
 
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -36,11 +37,12 @@ func CacheOptions() cache.Options {
 		DefaultUnsafeDisableDeepCopy: new(true),
 		DefaultTransform:             cache.TransformStripManagedFields(),
 		ByObject: map[client.Object]cache.ByObject{
-			&corev1.Pod{}:            {Transform: podTransform()},
-			&corev1.Node{}:           {Transform: transform(stripNode)},
-			&corev1.ServiceAccount{}: {Transform: transform(stripServiceAccount)},
-			&corev1.Namespace{}:      {Transform: transform(stripNamespace)},
-			&coordinationv1.Lease{}:  {Namespaces: map[string]cache.Config{AWSLease.Namespace: named(AWSLease.Name)}},
+			&corev1.Pod{}:                                 {Transform: podTransform()},
+			&corev1.Node{}:                                {Transform: transform(stripNode)},
+			&corev1.ServiceAccount{}:                      {Transform: transform(stripServiceAccount)},
+			&corev1.Namespace{}:                           {Transform: transform(stripNamespace)},
+			&coordinationv1.Lease{}:                       {Namespaces: map[string]cache.Config{AWSLease.Namespace: named(AWSLease.Name)}},
+			&admissionv1.ValidatingWebhookConfiguration{}: {Field: named(api.Name).FieldSelector},
 			&corev1.ConfigMap{}: {Namespaces: map[string]cache.Config{
 				BerthConfigMap.Namespace: named(BerthConfigMap.Name),
 				CNIConfigMap.Namespace:   named(CNIConfigMap.Name),

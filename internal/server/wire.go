@@ -11,6 +11,7 @@ import (
 	"berth.dev/berth/allocator/booking"
 	"berth.dev/berth/allocator/ec2"
 	"berth.dev/berth/api"
+	"berth.dev/berth/internal/backstop"
 	"berth.dev/berth/internal/cluster"
 	"berth.dev/berth/internal/drift"
 	"berth.dev/berth/internal/policies"
@@ -46,6 +47,10 @@ func (r *replica) wire(ctx context.Context) error {
 		return err
 	}
 	audit.Policies = parts.Policies
+	keeper, err := backstop.New(ctx, r.mgr, parts.Policies, config, r.mgr.election.fence.leading)
+	if err != nil {
+		return err
+	}
 	hooks := webhooks.Options{View: view, Policies: parts.Policies, Events: r.mgr.events, Ready: r.webhooks.canAnswer}
 	if len(r.opts.Allocate) > 0 {
 		a, err := r.wireAllocator(ctx, parts)
@@ -57,6 +62,7 @@ func (r *replica) wire(ctx context.Context) error {
 	webhooks.Register(r.webhooks, hooks)
 	return errors.Join(
 		r.mgr.Add(drift.New(audit)),
+		r.mgr.Add(keeper),
 		r.awaitCache("cluster", view.Ready),
 		r.awaitCache("settings", config.Ready),
 		r.awaitCache("policies", parts.Policies.Ready),

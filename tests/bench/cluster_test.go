@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"berth.dev/berth/api"
+	"berth.dev/berth/internal/backstop"
 	"berth.dev/berth/tests/ec2sim"
 	"berth.dev/berth/tests/internal/e2e"
 	"berth.dev/berth/tests/sandbox"
@@ -80,7 +81,9 @@ func withoutBerth(s *e2e.Scene) *e2e.Scene {
 		exempt(hook.NamespaceSelector)
 	}
 	for _, hook := range validating.Webhooks {
-		exempt(hook.NamespaceSelector)
+		if hook.Name != backstop.Webhook { // Berth's to write, and neither namespace has a policy
+			exempt(hook.NamespaceSelector)
+		}
 	}
 	exempt(checked.Spec.MatchResources.NamespaceSelector)
 	for _, obj := range objects {

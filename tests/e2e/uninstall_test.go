@@ -112,7 +112,10 @@ func TestCommandsWhileBerthIsDown(t *testing.T) {
 	blank := client.RawPatch(types.JSONPatchType, []byte(`[{"op": "remove", "path": "/webhooks/0/clientConfig/caBundle"}]`))
 	s.Must(s.Client.Patch(s.Ctx, &admissionv1.MutatingWebhookConfiguration{ObjectMeta: own}, blank))
 	s.Must(s.Client.Delete(s.Ctx, &admissionv1.ValidatingAdmissionPolicyBinding{ObjectMeta: own}))
-	sh.says("doctor", 1, "no replica leads", "the API server cannot call Berth", "the caBundle of pod.berth.dev is empty", "its binding is missing")
+	unlist := client.RawPatch(types.StrategicMergePatchType, []byte(`{"webhooks": [{"name": "unchecked-pod.berth.dev", "rules": null}]}`))
+	s.Must(s.Client.Patch(s.Ctx, &admissionv1.ValidatingWebhookConfiguration{ObjectMeta: own}, unlist))
+	sh.says("doctor", 1, "no replica leads", "the API server cannot call Berth", "the caBundle of pod.berth.dev is empty", "its binding is missing",
+		"does not list namespace "+s.Namespace)
 	refuseUpdatesOfPods(s, pods[2])
 	for _, pod := range pods[:2] {
 		s.Must(s.Client.Delete(s.Ctx, pod.DeepCopy()))

@@ -12,12 +12,14 @@ import (
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/cert"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"berth.dev/berth/api"
 	"berth.dev/berth/api/vpcresources/v1beta1"
+	"berth.dev/berth/internal/backstop"
 	"berth.dev/berth/internal/cli/state"
 	"berth.dev/berth/internal/cli/term"
 )
@@ -73,7 +75,31 @@ func (e *exam) webhooks(ctx context.Context) error {
 	if closed := slices.ContainsFunc(entries, func(e entry) bool { return e.name == "windows-pod.berth.dev" }); closed != e.berth.Allocates(api.WindowsIP) {
 		e.note("the webhooks are configured for another mode than "+e.berth.Mode()+", which matters while no replica answers", "Apply the overlay of this mode")
 	}
+	if err := e.backstop(ctx); err != nil {
+		return err
+	}
 	return e.probe(ctx)
+}
+
+func (e *exam) backstop(ctx context.Context) error {
+	config, err := state.Get[admissionv1.ValidatingWebhookConfiguration](ctx, e.cluster, "", api.Name)
+	if err != nil {
+		return err
+	}
+	const risk = ", so pods pass unchecked if an API server starts while no replica answers"
+	hook, guarded := backstop.Find(config), sets.New[string]()
+	for _, p := range e.catalog.Policies() {
+		guarded.Insert(p.Namespace)
+	}
+	unlisted := backstop.Wanted(sets.List(guarded.Delete(backstop.Covered(hook)...)), e.catalog.Settings.Enforcement)
+	switch {
+	case hook == nil:
+		e.note("webhook "+backstop.Webhook+" is missing"+risk, reapply)
+	case len(unlisted) > 0:
+		e.note("webhook "+backstop.Webhook+" does not list namespace "+term.Some(unlisted)+risk,
+			"The leader lists a namespace within seconds of its first policy: stop whatever overwrites the list, and see "+state.Logs)
+	}
+	return nil
 }
 
 type warnings []string

@@ -1,5 +1,6 @@
 # Refuses a pod that Berth did not label, in a namespace that has a SecurityGroupPolicy. The API server
 # does this by itself, so it holds with no replica running, and when a replica has yet to see the policy.
+# For the moments after its own start, see unchecked-pod.berth.dev in validating.yaml.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:

@@ -74,6 +74,26 @@ webhooks:
     sideEffects: NoneOnDryRun
     timeoutSeconds: 5
 
+  # Stands in for checked.yaml while an API server that has just started skips it. With no rules this entry
+  # takes nothing: Berth writes them, and a namespaceSelector that lists the namespaces that have a policy.
+  - name: unchecked-pod.berth.dev
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service: {namespace: berth-system, name: berth, port: 443, path: /validate-v1-pod}
+    objectSelector:
+      matchExpressions:
+        - {key: berth.dev/checked, operator: DoesNotExist}
+    matchConditions:
+      # pod.berth.dev takes those with a protected annotation.
+      - name: own-address-and-no-protected-annotation
+        expression: >-
+          !object.spec.?hostNetwork.orValue(false) &&
+          !['kubernetes.io/config.mirror', 'vpc.amazonaws.com/pod-eni', 'vpc.amazonaws.com/PrivateIPv4Address',
+          'fargate.amazonaws.com/pod-sg', 'berth.dev/groups', 'berth.dev/hold'].exists(key, object.metadata.?annotations[?key].hasValue())
+    failurePolicy: Fail
+    sideEffects: NoneOnDryRun
+    timeoutSeconds: 5
+
   # The CNI runs on every node, with the right to write them all. No other writer reaches Berth.
   - name: node.berth.dev
     admissionReviewVersions: [v1]

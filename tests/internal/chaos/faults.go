@@ -63,14 +63,8 @@ func (r *Run) restartAPIServer(ctx context.Context, _ Fault) error {
 	// A half-made Node would be the sandbox's fault and not Berth's.
 	r.fleet.changing.Lock()
 	defer r.fleet.changing.Unlock()
-	r.restarted.Store(time.Now().Unix())
-	defer func() { r.restarted.Store(time.Now().Unix()) }()
 	return r.sb.ControlPlane.RestartAPIServer(ctx)
 }
-
-// unguarded reports whether the API server is so new that it may still be skipping Berth's
-// admission policy. Pods then carry the label themselves, as docs/reliability.md advises.
-func (r *Run) unguarded() bool { return time.Since(time.Unix(r.restarted.Load(), 0)) < time.Minute }
 
 func (r *Run) failCalls(_ context.Context, f Fault) error {
 	return r.sb.EC2.AddFault(ec2sim.Fault{Action: pick(writes, f.Pick), Code: pick(codes, f.Pick>>8), Count: 1 + f.Pick>>16%6})

@@ -13,8 +13,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-
-	"berth.dev/berth/api"
 )
 
 const (
@@ -23,7 +21,7 @@ const (
 	jobTime = 5 * time.Second
 )
 
-func (l Life) pod(number int, checked bool) *corev1.Pod {
+func (l Life) pod(number int) *corev1.Pod {
 	os := "linux"
 	if l.Windows {
 		os = "windows"
@@ -33,9 +31,6 @@ func (l Life) pod(number int, checked bool) *corev1.Pod {
 		AutomountServiceAccountToken: new(false), Containers: []corev1.Container{{Name: "main", Image: "main"}},
 	}}
 	pod.Labels = map[string]string{"app": appName(l.App), corev1.LabelOSStable: os, lifeLabel: strconv.Itoa(number)}
-	if checked {
-		pod.Labels[api.CheckedLabel] = "true"
-	}
 	pod.Annotations = map[string]string{"sandbox.berth.dev/stop-after": l.Stop.String()}
 	if l.Ending == Succeeds || l.Ending == Batch {
 		pod.Annotations["sandbox.berth.dev/run-for"] = l.Run.String()
@@ -75,7 +70,7 @@ func (r *Run) play(ctx context.Context, lane, number int) error {
 func (r *Run) create(ctx context.Context, life Life, lane, number int) (pod *corev1.Pod, err error) {
 	tries := 0
 	err = persist(ctx, fmt.Sprintf("creating the pod of life %d", number), func() error {
-		pod = life.pod(number, r.unguarded())
+		pod = life.pod(number)
 		if life.Namesake {
 			pod.Name = fmt.Sprintf("lane-%d", lane)
 		}
@@ -140,7 +135,7 @@ func (r *Run) delete(ctx context.Context, pod *corev1.Pod, options ...client.Del
 }
 
 func (r *Run) playJob(ctx context.Context, life Life, number int) error {
-	pod := life.pod(number, true) // its pods may be made after a restart
+	pod := life.pod(number)
 	job := &batchv1.Job{ObjectMeta: meta(fmt.Sprintf("job-%d", number)), Spec: batchv1.JobSpec{
 		Completions: new(int32(jobSize)), Parallelism: new(int32(jobSize)),
 		Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: pod.Labels, Annotations: pod.Annotations}, Spec: pod.Spec},

@@ -39,8 +39,6 @@ type Run struct {
 	// foreign are ENIs that are not Berth's, some of which look as if they were.
 	foreign []ec2sim.ENI
 
-	// restarted is when the API server last went down or came back, in Unix seconds.
-	restarted  atomic.Int64
 	begun      atomic.Int64
 	survivors  int
 	stop       context.CancelFunc
