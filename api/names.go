@@ -54,6 +54,8 @@ const (
 	FargateProfileLabel = "eks.amazonaws.com/fargate-profile"
 	// ComputeTypeLabel tells EKS's special kinds of node apart.
 	ComputeTypeLabel = "eks.amazonaws.com/compute-type"
+	// BetaOSLabel is the older form of kubernetes.io/os.
+	BetaOSLabel = "beta.kubernetes.io/os"
 	// TrunkLabel is how older CNIs opt a node in to branch ENIs.
 	TrunkLabel = "vpc.amazonaws.com/has-trunk-attached"
 	// ENIConfigLabel is how older CNIs name a node's ENIConfig.

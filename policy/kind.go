@@ -39,7 +39,7 @@ type Facts struct {
 	Node *corev1.Node
 }
 
-var osLabels = []string{corev1.LabelOSStable, "beta.kubernetes.io/os"}
+var osLabels = []string{corev1.LabelOSStable, api.BetaOSLabel}
 
 // Classify tells the kind of a pod.
 func Classify(pod *corev1.Pod, facts Facts) Kind {

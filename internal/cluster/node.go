@@ -40,7 +40,7 @@ func IsWindows(node *corev1.Node) bool {
 	}
 	os, ok := node.Labels[corev1.LabelOSStable]
 	if !ok {
-		os = node.Labels[betaOSLabel]
+		os = node.Labels[api.BetaOSLabel]
 	}
 	return os == string(corev1.Windows)
 }

@@ -9,8 +9,6 @@ import (
 	"berth.dev/berth/api"
 )
 
-const betaOSLabel = "beta.kubernetes.io/os"
-
 var podAnnotations = []string{
 	api.PodENI.Annotation(),
 	api.WindowsIP.Annotation(),
@@ -31,7 +29,7 @@ func stripPod(pod *corev1.Pod) *corev1.Pod {
 			ServiceAccountName: pod.Spec.ServiceAccountName,
 			OS:                 pod.Spec.OS,
 			RuntimeClassName:   pod.Spec.RuntimeClassName,
-			NodeSelector:       only(pod.Spec.NodeSelector, corev1.LabelOSStable, betaOSLabel),
+			NodeSelector:       only(pod.Spec.NodeSelector, corev1.LabelOSStable, api.BetaOSLabel),
 			Affinity:           osAffinity(pod.Spec.Affinity),
 		},
 		Status: corev1.PodStatus{
@@ -68,7 +66,7 @@ func osAffinity(affinity *corev1.Affinity) *corev1.Affinity {
 	kept := make([]corev1.NodeSelectorTerm, len(terms))
 	for i, term := range terms {
 		for _, requirement := range term.MatchExpressions {
-			if requirement.Key == corev1.LabelOSStable || requirement.Key == betaOSLabel {
+			if requirement.Key == corev1.LabelOSStable || requirement.Key == api.BetaOSLabel {
 				kept[i].MatchExpressions = append(kept[i].MatchExpressions, requirement)
 			}
 		}

@@ -18,10 +18,8 @@ import (
 	"berth.dev/berth/api"
 	"berth.dev/berth/internal/cli/state"
 	"berth.dev/berth/internal/cli/term"
+	"berth.dev/berth/internal/cluster"
 )
-
-// awsLease is the one by which AWS's controller elects its leader, in kube-system.
-const awsLease = "cp-vpc-resource-controller"
 
 func (e *exam) cni(ctx context.Context) error {
 	daemons, err := state.Get[appsv1.DaemonSet](ctx, e.cluster, metav1.NamespaceSystem, "aws-node")
@@ -60,7 +58,7 @@ func (e *exam) cni(ctx context.Context) error {
 }
 
 func (e *exam) allocators(ctx context.Context) error {
-	lease, leaseErr := state.Get[coordinationv1.Lease](ctx, e.cluster, metav1.NamespaceSystem, awsLease)
+	lease, leaseErr := state.Get[coordinationv1.Lease](ctx, e.cluster, cluster.AWSLease.Namespace, cluster.AWSLease.Name)
 	deployments, err := state.List[appsv1.Deployment](ctx, e.cluster, client.InNamespace(metav1.NamespaceSystem))
 	if err := errors.Join(leaseErr, err); err != nil {
 		return err
@@ -72,7 +70,7 @@ func (e *exam) allocators(ctx context.Context) error {
 		}
 	}
 	if state.Renewed(lease, time.Now()) {
-		sign = "Lease kube-system/" + awsLease
+		sign = "Lease " + cluster.AWSLease.String()
 	}
 	if sign != "" && e.berth.Allocates(api.PodENI) {
 		e.fail("AWS's controller runs too ("+sign+"), and two allocators cannot share a trunk",
