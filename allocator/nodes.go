@@ -80,14 +80,50 @@ func (e Env) Suspend(ctx context.Context, record *v1alpha1.NodeRecord, event str
 	return record, err
 }
 
-// Departed reports whether a record's Node is gone. A cache miss is checked against the API server.
-func (e Env) Departed(ctx context.Context, record *v1alpha1.NodeRecord) (bool, error) {
-	if e.View.NodeOf(record.Name) != nil {
-		return false, nil
+// SetUpFailed stores why a node is not ready. It returns the error, so that the job is tried again.
+// The provider may put a lasting fault of EC2's in its own words, unless reword is nil.
+func (e Env) SetUpFailed(ctx context.Context, record *v1alpha1.NodeRecord, event string, err error, reword func(*v1alpha1.Fault) *v1alpha1.Fault) error {
+	fault, ours := errors.AsType[*v1alpha1.Fault](err)
+	if !ours {
+		// A node that works is not stopped by a call that it can do without.
+		if fault = ec2.FaultOf(err); fault == nil || record.Status.Ready {
+			return err
+		}
+		if reword != nil && Lasting(fault) {
+			fault = reword(fault)
+		}
 	}
-	node, err := e.View.LiveNode(ctx, record.Spec.Node)
-	id, _, _ := cluster.InstanceOf(node)
-	return err == nil && id != record.Name, err
+	_, suspendErr := e.Suspend(ctx, record, event, fault)
+	return errors.Join(err, suspendErr)
+}
+
+// Close stops a node whose Node or instance is gone from taking pods, and reports whether its Node is.
+// It returns no record if neither is: a cache miss is checked against the API server.
+func (e Env) Close(ctx context.Context, record *v1alpha1.NodeRecord) (closed *v1alpha1.NodeRecord, departed bool, err error) {
+	if e.View.NodeOf(record.Name) == nil {
+		node, err := e.View.LiveNode(ctx, record.Spec.Node)
+		if err != nil {
+			return nil, false, err
+		}
+		id, _, _ := cluster.InstanceOf(node)
+		departed = id != record.Name
+	}
+	if !departed && !record.Status.Gone {
+		return nil, false, nil
+	}
+	if closed, err = e.Records.SetStatus(ctx, record, func(s *v1alpha1.NodeRecordStatus) { s.Ready = false }); err != nil {
+		return nil, false, err
+	}
+	return closed, departed, nil
+}
+
+// WarnHolder puts an event on the pod that holds a Slot, if there is one.
+func (e Env) WarnHolder(slot *v1alpha1.Slot, event, format string, args ...any) {
+	if holder := slot.Status.Holder; holder != nil {
+		if pod := e.View.Pod(holder.Namespace, holder.Name); pod != nil && pod.UID == holder.UID {
+			e.Events.Eventf(pod, corev1.EventTypeWarning, event, format, args...)
+		}
+	}
 }
 
 // RetireIdle retires every Slot of a resource on an instance that no pod holds.

@@ -130,20 +130,10 @@ func (p *provider) networkOf(ctx context.Context, node *corev1.Node, record *v1a
 	return subnet.ID, groups, err
 }
 
-// setUpFailed stores why a node is not ready. It returns the error, so that the job is tried again.
 func (p *provider) setUpFailed(ctx context.Context, record *v1alpha1.NodeRecord, err error) error {
-	fault, ours := errors.AsType[*v1alpha1.Fault](err)
-	if !ours {
-		// A node that works is not stopped by a call that it can do without.
-		if fault = ec2.FaultOf(err); fault == nil || record.Status.Ready {
-			return err
-		}
-		if allocator.Lasting(fault) {
-			fault = allocator.Faultf(api.NoTrunk, "node %s has no trunk: %s", record.Spec.Node, fault.Message)
-		}
-	}
-	_, suspendErr := p.Suspend(ctx, record, api.EventTrunkFailed, fault)
-	return errors.Join(err, suspendErr)
+	return p.SetUpFailed(ctx, record, api.EventTrunkFailed, err, func(fault *v1alpha1.Fault) *v1alpha1.Fault {
+		return allocator.Faultf(api.NoTrunk, "node %s has no trunk: %s", record.Spec.Node, fault.Message)
+	})
 }
 
 // withdraw takes Berth off a node that stays, as its pods leave.
@@ -167,11 +157,8 @@ func (p *provider) forgetNode(ctx context.Context, id string, record *v1alpha1.N
 	if record == nil {
 		return p.RetireIdle(ctx, api.PodENI, id)
 	}
-	departed, err := p.Departed(ctx, record)
-	if err != nil || (!departed && !record.Status.Gone) {
-		return err
-	}
-	if record, err = p.Records.SetStatus(ctx, record, func(s *v1alpha1.NodeRecordStatus) { s.Ready = false }); err != nil {
+	record, departed, err := p.Close(ctx, record)
+	if record == nil {
 		return err
 	}
 	record, removed, err := p.removeTrunk(ctx, record)

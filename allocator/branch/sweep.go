@@ -115,10 +115,8 @@ func (p *provider) checkSlot(ctx context.Context, slot *v1alpha1.Slot, enis map[
 	if !p.doubts.Confirmed("damaged " + s.Interface + s.Branch.Association.ID + damage) {
 		return nil
 	}
-	if s.Holder != nil && damage != "" {
-		if pod := p.View.Pod(s.Holder.Namespace, s.Holder.Name); pod != nil && pod.UID == s.Holder.UID {
-			p.Events.Eventf(pod, corev1.EventTypeWarning, api.EventBranchFailed, "ENI %s %s, and not by Berth. Delete the pod to get a new one", s.Interface, damage)
-		}
+	if damage != "" {
+		p.WarnHolder(slot, api.EventBranchFailed, "ENI %s %s, and not by Berth. Delete the pod to get a new one", s.Interface, damage)
 	}
 	if s.Phase == v1alpha1.Held && !onTrunk(slot) {
 		return nil // its own job is still at work on it

@@ -37,7 +37,7 @@ func (s *site) grow(ctx context.Context, count int, d demand) (again time.Durati
 		callCtx = ec2.Background(ctx)
 	}
 	reply, count, err := s.ask(callCtx, count)
-	if err != nil {
+	if s.asked = time.Now(); err != nil {
 		return s.growFailed(ctx, err)
 	}
 	if !s.Leading() {

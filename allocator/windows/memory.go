@@ -12,6 +12,8 @@ type memory struct {
 	doubted atomic.Bool
 	// described is when that was last done.
 	described time.Time
+	// asked is when the last assign call ended. An earlier leader's may have ended just now.
+	asked time.Time
 	// suspects are blocks that EC2 showed and the ledger does not have, with when each was first seen.
 	suspects map[netip.Prefix]time.Time
 
@@ -23,7 +25,7 @@ func (p *provider) memoryOf(instance string) *memory {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.memories[instance] == nil {
-		p.memories[instance] = &memory{}
+		p.memories[instance] = &memory{asked: time.Now()}
 	}
 	return p.memories[instance]
 }

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/aws/amazon-vpc-resource-controller-k8s/pkg/aws/vpc"
-	corev1 "k8s.io/api/core/v1"
 
 	"berth.dev/berth/allocator"
 	"berth.dev/berth/allocator/ec2"
@@ -50,28 +49,23 @@ func (p *provider) syncNode(ctx context.Context, id string) (time.Duration, erro
 		return p.drain(ctx, id, fault.Reason != api.OtherAllocator)
 	}
 	s := &site{provider: p, memory: p.memoryOf(id), record: record}
-	resurvey, err := s.setUp(ctx, node)
+	resurvey, err := s.setUp(ctx)
 	if err != nil {
-		return 0, s.setUpFailed(ctx, err)
+		return 0, s.SetUpFailed(ctx, s.record, api.EventAllocationFailed, err, nil)
 	}
 	again, err := s.keepPool(ctx)
 	return work.Sooner(again, resurvey), err
 }
 
-func (s *site) setUp(ctx context.Context, node *corev1.Node) (resurvey time.Duration, err error) {
-	subnet, err := s.Directory.FindSubnet(ctx, s.record.Spec.Primary.Subnet)
-	if err != nil {
+func (s *site) setUp(ctx context.Context) (resurvey time.Duration, err error) {
+	if err := s.findSubnet(ctx); err != nil {
 		return 0, err
-	}
-	cidr, err := netip.ParsePrefix(subnet.CIDR)
-	if err != nil {
-		return 0, allocator.Faultf(api.NodeUnsupported, "subnet %s has no IPv4 addresses, which Windows pods need. Put node %s in one that has", subnet.ID, node.Name)
 	}
 	carries, err := s.typeOf(ctx, s.record.Spec.InstanceType)
 	if err != nil {
 		return 0, err
 	}
-	s.subnetBits, s.positions = int32(cidr.Bits()), carries.AddressesPerInterface-1
+	s.positions = carries.AddressesPerInterface - 1
 	if resurvey, err = s.survey(ctx); err != nil {
 		return 0, err
 	}
@@ -80,12 +74,25 @@ func (s *site) setUp(ctx context.Context, node *corev1.Node) (resurvey time.Dura
 		if !status.Ready || status.Prefixes != prefixes {
 			status.Fault = nil
 		}
-		status.Ready, status.Subnet, status.Interface = true, subnet.ID, s.record.Spec.Primary.ID
+		status.Ready, status.Subnet, status.Interface = true, s.record.Spec.Primary.Subnet, s.record.Spec.Primary.ID
 		if status.Prefixes, status.Limit = prefixes, int32(s.positions); prefixes {
 			status.Limit *= prefixSize
 		}
 	})
 	return resurvey, err
+}
+
+func (s *site) findSubnet(ctx context.Context) error {
+	subnet, err := s.Directory.FindSubnet(ctx, s.record.Spec.Primary.Subnet)
+	if err != nil {
+		return err
+	}
+	cidr, err := netip.ParsePrefix(subnet.CIDR)
+	if err != nil {
+		return allocator.Faultf(api.NodeUnsupported, "subnet %s has no IPv4 addresses, which Windows pods need. Put node %s in one that has", subnet.ID, s.record.Spec.Node)
+	}
+	s.subnetBits = int32(cidr.Bits())
+	return nil
 }
 
 // typeOf asks EC2 only about types that are newer than the built-in table.
@@ -108,34 +115,26 @@ func (p *provider) typeOf(ctx context.Context, name string) (ec2.InstanceType, e
 	return described, err
 }
 
-// setUpFailed stores why a node is not ready. It returns the error, so that the job is tried again.
-func (s *site) setUpFailed(ctx context.Context, err error) error {
-	fault, ours := errors.AsType[*v1alpha1.Fault](err)
-	if !ours {
-		if fault = ec2.FaultOf(err); fault == nil || s.record.Status.Ready {
-			return err
-		}
-	}
-	_, suspendErr := s.Suspend(ctx, s.record, api.EventAllocationFailed, fault)
-	return errors.Join(err, suspendErr)
-}
-
 // forgetNode cleans up after a Node that is deleted, or an instance that is terminated.
 func (p *provider) forgetNode(ctx context.Context, id string, record *v1alpha1.NodeRecord) (time.Duration, error) {
 	if record == nil {
 		defer p.forget(id)
 		return p.drain(ctx, id, true)
 	}
-	departed, err := p.Departed(ctx, record)
-	if err != nil || (!departed && !record.Status.Gone) {
+	record, departed, err := p.Close(ctx, record)
+	if record == nil {
 		return 0, err
 	}
-	if record, err = p.Records.SetStatus(ctx, record, func(s *v1alpha1.NodeRecordStatus) { s.Ready = false }); err != nil {
-		return 0, err
-	}
-	again, err := p.drain(ctx, id, !record.Status.Gone)
+	inEC2 := !record.Status.Gone && !p.Settings.Get().Windows.AWSAllocates
+	again, err := p.drain(ctx, id, inEC2)
 	if err != nil || !departed || len(pictureOf(p.Slots.On(id)).blocks) > 0 {
 		return again, err
+	}
+	if inEC2 {
+		s := &site{provider: p, memory: p.memoryOf(id), record: record}
+		if left, err := s.lastLook(ctx); left > 0 || err != nil || len(s.picture().blocks) > 0 {
+			return work.Sooner(again, left), err
+		}
 	}
 	return again, p.Records.Remove(ctx, record)
 }

@@ -12,8 +12,14 @@ import (
 	"berth.dev/berth/api/v1alpha1"
 )
 
-// secondLook is how long a block without a Slot is left before EC2 is asked about it again.
-const secondLook = 2 * time.Second
+const (
+	// secondLook is how long a block without a Slot is left before EC2 is asked about it again.
+	secondLook = 2 * time.Second
+	// describeLag is how long Describe gets to show what an assign call did.
+	describeLag = 10 * time.Second
+)
+
+var errUnshown = errors.New("EC2 does not show the node's primary ENI")
 
 // survey describes the node's ENI when there is cause to, and accounts for the
 // blocks that the ledger lacks. One that a running pod names gets Slots, which
@@ -36,7 +42,7 @@ func (s *site) survey(ctx context.Context) (again time.Duration, err error) {
 	case err != nil:
 		return 0, err
 	case len(enis) == 0:
-		return 0, fmt.Errorf("EC2 does not show %s, the primary ENI of node %s", s.record.Spec.Primary.ID, s.record.Spec.Node)
+		return 0, fmt.Errorf("%w, %s", errUnshown, s.record.Spec.Primary.ID)
 	}
 
 	pic, suspects := s.picture(), map[netip.Prefix]time.Time{}
@@ -61,6 +67,22 @@ func (s *site) survey(ctx context.Context) (again time.Duration, err error) {
 	}
 	if len(suspects) > 0 {
 		again = secondLook
+	}
+	return again, err
+}
+
+// lastLook surveys the instance of a deleted Node, which no sweep does, for the blocks of a reply
+// that was lost. It returns how long to wait before looking again, or 0 if it has seen enough.
+func (s *site) lastLook(ctx context.Context) (again time.Duration, err error) {
+	if left := time.Until(s.asked.Add(describeLag)); left > 0 {
+		return left, nil
+	}
+	if err = s.findSubnet(ctx); err == nil {
+		again, err = s.survey(ctx)
+	}
+	// The ENI has gone with its instance, or Berth can never have assigned anything to it.
+	if _, unsuited := errors.AsType[*v1alpha1.Fault](err); unsuited || errors.Is(err, errUnshown) {
+		return 0, nil
 	}
 	return again, err
 }

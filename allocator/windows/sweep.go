@@ -5,8 +5,6 @@ import (
 	"errors"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"berth.dev/berth/allocator"
 	"berth.dev/berth/allocator/ec2"
 	"berth.dev/berth/allocator/internal/ledger"
@@ -58,12 +56,7 @@ func (p *provider) checkNode(ctx context.Context, id string, eni ec2.Interface) 
 // writeOff keeps a block that somebody has unassigned from serving any further pod.
 func (p *provider) writeOff(ctx context.Context, b block) error {
 	for _, slot := range b.slots {
-		if h := slot.Status.Holder; h != nil {
-			if pod := p.View.Pod(h.Namespace, h.Name); pod != nil && pod.UID == h.UID {
-				p.Events.Eventf(pod, corev1.EventTypeWarning, api.EventAllocationFailed,
-					"IP %s has been taken off the node, and not by Berth. Delete the pod to get a new one", slot.Status.Address)
-			}
-		}
+		p.WarnHolder(slot, api.EventAllocationFailed, "IP %s has been taken off the node, and not by Berth. Delete the pod to get a new one", slot.Status.Address)
 	}
 	return p.Slots.SwapAll(ctx, b.slots, func(slot *v1alpha1.Slot) {
 		slot.Status.SingleUse = true

@@ -20,11 +20,26 @@ import (
 func TestCrashes(t *testing.T) {
 	t.Parallel()
 	r := startRig(t, map[string]string{"max-idle": "0"})
+	setCNI(r.Scene(t), "enable-windows-prefix-delegation", "true")
+	r.together(t, rigScenes{
+		"every step of a prefix fails once":    everyStepMeets(callFails, prefixLife),
+		"every step of a prefix loses a reply": everyStepMeets(replyIsLost, prefixLife),
+	})
 	t.Run("at each step", func(t *testing.T) { crashAtEachStep(t, r) })
+	setCNI(r.Scene(t))
 	r.play(t, "with Describe lagging", crashWithDescribeLagging)
 	r.play(t, "in a burst", crashInABurst)
 	r.play(t, "a VLAN does not wait for the delete", vlansOutrunDeletes)
 }
+
+// lifeKind is the kind of address that a life is about.
+type lifeKind int
+
+const (
+	branchLife lifeKind = iota
+	ipLife
+	prefixLife // needs prefix delegation
+)
 
 // lifeStage is a part of the life of a node and its one pod.
 type lifeStage int
@@ -37,10 +52,10 @@ const (
 
 // lifeStep is one write in that life.
 type lifeStep struct {
-	name    string
-	windows bool
-	stage   lifeStage
-	match   func(*rigScene) func(wireCall) bool
+	name  string
+	kind  lifeKind
+	stage lifeStage
+	match func(*rigScene) func(wireCall) bool
 }
 
 func lifeSteps() []lifeStep {
@@ -51,48 +66,59 @@ func lifeSteps() []lifeStep {
 		return func(s *rigScene) func(wireCall) bool { return s.onSlot(method, phase) }
 	}
 	return []lifeStep{
-		{"create trunk", false, podStarts, trunk("CreateNetworkInterface")},
-		{"permit trunk", false, podStarts, trunk("CreateNetworkInterfacePermission")},
-		{"attach trunk", false, podStarts, trunk("AttachNetworkInterface")},
-		{"tie trunk to instance", false, podStarts, trunk("ModifyNetworkInterfaceAttribute")},
-		{"hold", false, podStarts, slot("POST", v1alpha1.Held)},
-		{"create", false, podStarts, eni("CreateNetworkInterface")},
-		{"permit", false, podStarts, eni("CreateNetworkInterfacePermission")},
-		{"associate", false, podStarts, eni("AssociateTrunkInterface")},
-		{"release", false, podEnds, slot("PUT", v1alpha1.Cooling)},
-		{"drop finalizer", false, podEnds, func(s *rigScene) func(wireCall) bool { return s.onPod("deleteFromPrimitiveList") }},
-		{"disassociate", false, nodeLeaves, eni("DisassociateTrunkInterface")},
-		{"delete", false, nodeLeaves, eni("DeleteNetworkInterface")},
-		{"detach trunk", false, nodeLeaves, trunk("DetachNetworkInterface")},
-		{"delete trunk", false, nodeLeaves, trunk("DeleteNetworkInterface")},
-		{"assign", true, podStarts, eni("AssignPrivateIpAddresses")},
-		{"hold IP", true, podStarts, slot("", v1alpha1.Held)},
-		{"unassign", true, podEnds, eni("UnassignPrivateIpAddresses")},
+		{"create trunk", branchLife, podStarts, trunk("CreateNetworkInterface")},
+		{"permit trunk", branchLife, podStarts, trunk("CreateNetworkInterfacePermission")},
+		{"attach trunk", branchLife, podStarts, trunk("AttachNetworkInterface")},
+		{"tie trunk to instance", branchLife, podStarts, trunk("ModifyNetworkInterfaceAttribute")},
+		{"hold", branchLife, podStarts, slot("POST", v1alpha1.Held)},
+		{"create", branchLife, podStarts, eni("CreateNetworkInterface")},
+		{"permit", branchLife, podStarts, eni("CreateNetworkInterfacePermission")},
+		{"associate", branchLife, podStarts, eni("AssociateTrunkInterface")},
+		{"release", branchLife, podEnds, slot("PUT", v1alpha1.Cooling)},
+		{"drop finalizer", branchLife, podEnds, func(s *rigScene) func(wireCall) bool { return s.onPod("deleteFromPrimitiveList") }},
+		{"disassociate", branchLife, nodeLeaves, eni("DisassociateTrunkInterface")},
+		{"delete", branchLife, nodeLeaves, eni("DeleteNetworkInterface")},
+		{"detach trunk", branchLife, nodeLeaves, trunk("DetachNetworkInterface")},
+		{"delete trunk", branchLife, nodeLeaves, trunk("DeleteNetworkInterface")},
+		{"assign", ipLife, podStarts, eni("AssignPrivateIpAddresses")},
+		{"hold IP", ipLife, podStarts, slot("", v1alpha1.Held)},
+		{"unassign", ipLife, podEnds, eni("UnassignPrivateIpAddresses")},
+		{"assign prefix", prefixLife, podStarts, eni("AssignPrivateIpAddresses")},
+		{"store prefix", prefixLife, podStarts, slot("POST", v1alpha1.Ready)},
+		{"hold IP of prefix", prefixLife, podStarts, slot("", v1alpha1.Held)},
+		{"retire prefix", prefixLife, nodeLeaves, slot("PUT", v1alpha1.Retiring)},
+		{"unassign prefix", prefixLife, nodeLeaves, eni("UnassignPrivateIpAddresses")},
 	}
 }
 
 // live takes a node and a pod through their lives, calls begun once each stage is under way, and wants nothing left.
-func live(s *rigScene, windows bool, begun func(lifeStage)) {
-	node := s.Launch(sandbox.Node{Windows: windows})
+func live(s *rigScene, kind lifeKind, begun func(lifeStage)) {
+	spec := sandbox.Node{Windows: kind != branchLife}
+	if kind == ipLife {
+		spec.InstanceType = "m4.xlarge" // which cannot have prefixes
+	}
+	node := s.Launch(spec)
 	instance := s.Instance(node)
 	pod := s.NewPod("web")
-	if windows {
+	if spec.Windows {
 		pod = s.NewPod("iis", e2e.Windows)
 	}
 	s.Create(pod)
 	begun(podStarts)
 	pod = s.Reach(corev1.PodRunning, pod)[0]
-	s.slotOf(pod)
+	s.Must(e2e.Equal(s.slotOf(pod).Status.Windows.Prefix != "", kind == prefixLife))
+	if kind == branchLife {
+		s.Must(e2e.Equal(s.trunkOf(instance.ID).Attachment.DeleteOnTermination, true))
+	}
 
-	if windows {
+	if kind == ipLife {
 		s.forceOut(pod) // which sends its IP back to EC2
 	} else {
-		s.Must(e2e.Equal(s.trunkOf(instance.ID).Attachment.DeleteOnTermination, true))
 		s.Must(s.Client.Delete(s.Ctx, pod.DeepCopy()))
 	}
 	begun(podEnds)
 	s.Gone(pod)
-	if windows {
+	if kind == ipLife {
 		s.agreeOnWindows(instance)
 	}
 
@@ -119,15 +145,15 @@ func (s *rigScene) createdOnce() {
 }
 
 // everyStepMeets is a life in which each write meets the fate once.
-func everyStepMeets(f fate, windows bool) func(*rigScene) {
+func everyStepMeets(f fate, kind lifeKind) func(*rigScene) {
 	return func(s *rigScene) {
 		traps := map[string]*trap{}
 		for _, step := range lifeSteps() {
-			if step.windows == windows {
+			if step.kind == kind {
 				traps[step.name] = s.trap(1, f, step.match(s))
 			}
 		}
-		live(s, windows, func(lifeStage) {})
+		live(s, kind, func(lifeStage) {})
 		for name, t := range traps {
 			if t.sprung.Load() == 0 {
 				s.Errorf("the step %q was never taken", name)
@@ -155,7 +181,7 @@ func crashAtEachStep(t *testing.T, r *rig) {
 					mu.Lock()
 					traps = append(traps, hang)
 					mu.Unlock()
-					live(s, step.windows, func(stage lifeStage) {
+					live(s, step.kind, func(stage lifeStage) {
 						if stage == step.stage {
 							s.sprung(hang, 1)
 							stop()

@@ -97,6 +97,18 @@ func nodeIsDeletedUnderAPod(s *rigScene) {
 	s.vanishes(instance, &v1alpha1.NodeRecord{})
 }
 
+func nodeIsDeletedAsAReplyIsLost(s *rigScene) {
+	assign := s.trap(1, hangsApplied, s.onENI("AssignPrivateIpAddresses"))
+	s.trap(0, callFails, s.onENI("AssignPrivateIpAddresses"))
+	node := s.Launch(sandbox.Node{Windows: true})
+	instance := s.Instance(node).ID
+	s.sprung(assign, 1)
+	s.Must(s.Kubelet.RemoveNode(s.Ctx, node))
+	assign.lift()
+	s.pristine()
+	s.vanishes(instance, &v1alpha1.NodeRecord{})
+}
+
 func kubeletRestarts(s *rigScene) {
 	linux, windows := s.Node(sandbox.Node{}), s.Node(sandbox.Node{Windows: true})
 	eni := s.ENI(s.Run(1, "web")[0])

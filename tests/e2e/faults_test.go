@@ -22,35 +22,38 @@ func TestFaults(t *testing.T) {
 	t.Parallel()
 	r := startRig(t, nil)
 	r.together(t, rigScenes{
-		"every step fails once":            everyStepMeets(callFails, false),
-		"every step loses a reply":         everyStepMeets(replyIsLost, false),
-		"every Windows step fails once":    everyStepMeets(callFails, true),
-		"every Windows step loses a reply": everyStepMeets(replyIsLost, true),
+		"every step fails once":            everyStepMeets(callFails, branchLife),
+		"every step loses a reply":         everyStepMeets(replyIsLost, branchLife),
+		"every Windows step fails once":    everyStepMeets(callFails, ipLife),
+		"every Windows step loses a reply": everyStepMeets(replyIsLost, ipLife),
 
-		"a pod comes before the trunk":       podBeforeTrunk,
-		"bound before expiry reads the pod":  boundDuringExpiry(callIsDelayed),
-		"bound after expiry read the pod":    boundDuringExpiry(replyIsDelayed),
-		"a pod returns under its name":       podReturnsUnderItsName,
-		"holds without a pod":                holdsWithoutAPod,
-		"ENIs without a Slot":                enisWithoutASlot,
-		"ENIs are deleted by somebody else":  enisDeletedByOthers,
-		"a trunk is deleted":                 trunkDeletedByOthers,
-		"IPs are changed by somebody else":   ipsChangedByOthers,
-		"Describe leaves an instance out":    describeOmitsInstance,
-		"a spare is associated elsewhere":    spareAssociatedElsewhere,
-		"the ledger is lost":                 ledgerIsLost,
-		"takeover":                           takeOverBranches,
-		"takeover of Windows":                takeOverWindows,
-		"another allocator makes branches":   rivalMakesBranches,
-		"an instance is terminated":          instanceIsTerminated,
-		"a node's name is reused":            nodeNameIsReused,
-		"a Node is deleted and its pod runs": nodeIsDeletedUnderAPod,
-		"a kubelet restarts":                 kubeletRestarts,
-		"the CNI takes the device index":     deviceIndexIsTaken,
+		"a pod comes before the trunk":         podBeforeTrunk,
+		"bound before expiry reads the pod":    boundDuringExpiry(callIsDelayed),
+		"bound after expiry read the pod":      boundDuringExpiry(replyIsDelayed),
+		"a pod returns under its name":         podReturnsUnderItsName,
+		"holds without a pod":                  holdsWithoutAPod,
+		"ENIs without a Slot":                  enisWithoutASlot,
+		"ENIs are deleted by somebody else":    enisDeletedByOthers,
+		"a trunk is deleted":                   trunkDeletedByOthers,
+		"IPs are changed by somebody else":     ipsChangedByOthers,
+		"Describe leaves an instance out":      describeOmitsInstance,
+		"a spare is associated elsewhere":      spareAssociatedElsewhere,
+		"the ledger is lost":                   ledgerIsLost,
+		"takeover":                             takeOverBranches,
+		"takeover of what is not as it seems":  takeOverDoubtful,
+		"takeover of Windows":                  takeOverWindows,
+		"another allocator makes branches":     rivalMakesBranches,
+		"an instance is terminated":            instanceIsTerminated,
+		"a node's name is reused":              nodeNameIsReused,
+		"a Node is deleted and its pod runs":   nodeIsDeletedUnderAPod,
+		"a Node is deleted as a reply is lost": nodeIsDeletedAsAReplyIsLost,
+		"a kubelet restarts":                   kubeletRestarts,
+		"the CNI takes the device index":       deviceIndexIsTaken,
 	})
 	// These affect every node.
 	r.play(t, "takeover without the list of associations", takeOverUnlisted)
 	r.play(t, "AWS's controller holds its lease", rivalHoldsLease)
+	r.play(t, "Windows IPs go to AWS's controller and come back", windowsThereAndBack)
 	r.play(t, "throttling", throttling)
 	r.play(t, "credentials and permissions", credentialsAndPermissions)
 	r.play(t, "IAM requires a tag", iamRequiresTag)

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"strings"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -114,6 +115,29 @@ func takeOverBranches(s *rigScene) {
 	s.Must(s.untouched(h.trunk)())
 }
 
+// takeOverDoubtful starts with a survey that fails, and has a pod whose ENI is another cluster's.
+func takeOverDoubtful(s *rigScene) {
+	h := s.heirloom(false)
+	own, ownENI := h.branchPod(1, true)
+	foreign, foreignENI := h.branchPod(2, true)
+	s.callEC2("CreateTags", url.Values{"ResourceId.1": {foreignENI.ID}, "Tag.1.Key": {api.ClusterTag}, "Tag.1.Value": {"another"}})
+	blind := s.trap(0, callFails, func(c wireCall) bool {
+		return c.action == "DescribeNetworkInterfaces" && strings.Contains(c.form.Encode(), h.trunk.ID)
+	})
+	h.register()
+	waiting := s.Submit(1, "web", e2e.OnNode(h.node))[0]
+	s.sprung(blind, 5)
+	s.Must(e2e.Equal(s.Writes()["AssociateTrunkInterface"], 0))
+	blind.lift()
+
+	s.slotOf(own)
+	s.Event(foreign.Name, api.EventBranchFailed, `tagged for cluster "another"`)
+	s.Must(e2e.Equal(s.ENI(s.Reach(corev1.PodRunning, waiting)[0]).Association.VLAN > 2, true))
+	s.Delete(own, foreign)
+	s.deleted(ownENI.ID)
+	s.Must(s.untouched(foreignENI)())
+}
+
 func takeOverWindows(s *rigScene) {
 	h := s.heirloom(true)
 	s.callEC2("AssignPrivateIpAddresses", url.Values{"NetworkInterfaceId": {h.instance.PrimaryENI}, "SecondaryPrivateIpAddressCount": {"4"}})
@@ -134,6 +158,30 @@ func takeOverWindows(s *rigScene) {
 	s.agreeOnWindows(h.instance)
 	primary, _ = s.EC2.ENI(h.instance.PrimaryENI)
 	s.Must(e2e.Equal(len(primary.Prefixes), 0))
+}
+
+// windowsThereAndBack takes the way back that docs/takeover.md gives, and then the way there again.
+func windowsThereAndBack(s *rigScene) {
+	node := s.Node(sandbox.Node{Windows: true})
+	instance := s.Instance(node)
+	pods := s.Run(2, "iis", e2e.Windows, e2e.ScheduledTo(node))
+	s.Settles(e2e.Census{Held: 2, Ready: 3})
+	before, _ := s.EC2.ENI(instance.PrimaryENI)
+
+	setCNI(s.Scene, "enable-windows-ipam", "true")
+	defer setCNI(s.Scene)
+	s.Event(node, api.EventAllocationFailed, "AWS's controller allocates the IPs of node")
+	s.Delete(pods[0])
+	waiting := s.Submit(1, "iis", e2e.Windows, e2e.ScheduledTo(node))[0]
+	s.Event(waiting.Name, api.EventAllocationFailed, string(api.OtherAllocator))
+	s.Settles(e2e.Census{Held: 1})
+	after, _ := s.EC2.ENI(instance.PrimaryENI)
+	s.Must(e2e.Equal(fmt.Sprint(after.IPs), fmt.Sprint(before.IPs)))
+
+	setCNI(s.Scene, "enable-windows-ipam", "false")
+	s.Reach(corev1.PodRunning, waiting, pods[1])
+	s.Must(e2e.Equal(s.slotOf(pods[1]).Status.Address, windowsIPOf(pods[1])))
+	s.agreeOnWindows(instance)
 }
 
 func takeOverUnlisted(s *rigScene) {
