@@ -59,11 +59,16 @@ func (r *Run) pauseLeader(ctx context.Context, f Fault) error {
 	return errors.Join(err, sleep(ctx, d))
 }
 
-func (r *Run) restartAPIServer(ctx context.Context, _ Fault) error {
+// restartAPIServer sometimes kills the replicas as the new one comes up, which must then fail closed alone.
+func (r *Run) restartAPIServer(ctx context.Context, f Fault) error {
 	// A half-made Node would be the sandbox's fault and not Berth's.
 	r.fleet.changing.Lock()
 	defer r.fleet.changing.Unlock()
-	return r.sb.ControlPlane.RestartAPIServer(ctx)
+	err := r.sb.ControlPlane.RestartAPIServer(ctx)
+	if f.Pick%2 == 0 {
+		r.sb.Replicas.Kill()
+	}
+	return err
 }
 
 func (r *Run) failCalls(_ context.Context, f Fault) error {

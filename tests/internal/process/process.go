@@ -117,16 +117,21 @@ func (p *Process) Exited() error {
 
 // Await retries a probe until it passes, the process ends or the context does.
 func (p *Process) Await(ctx context.Context, probe func(context.Context) error) error {
+	var objection error
 	for {
 		err := probe(ctx)
 		if err == nil {
 			return nil
 		}
+		// A probe that the deadline cut short says nothing of the cause.
+		if objection == nil || ctx.Err() == nil {
+			objection = err
+		}
 		select {
 		case <-p.done:
 			return p.Exited()
 		case <-ctx.Done():
-			return fmt.Errorf("%s is not ready, see %s: %w", filepath.Base(p.spec.Path), p.spec.Log, errors.Join(ctx.Err(), err))
+			return fmt.Errorf("%s is not ready, see %s: %w", filepath.Base(p.spec.Path), p.spec.Log, errors.Join(ctx.Err(), objection))
 		case <-time.After(50 * time.Millisecond):
 		}
 	}
