@@ -23,6 +23,7 @@ SEED         ?= 1
 SEEDS        ?= 20
 LIVES        ?= 600
 SANDBOXES    ?= 6
+FUZZTIME     ?= 1m
 
 # The folders of the product's code. Given ./..., controller-gen would load tools/image too.
 PRODUCT    = $(filter-out bin tests tools,$(sort $(foreach file,$(wildcard */*.go */*/*.go),$(firstword $(subst /, ,$(file))))))
@@ -30,7 +31,7 @@ GENERATED := api manifests docs/reference.md
 
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:
-.PHONY: help build demo sandbox test bench chaos generate lint verify verify-generated verify-alerts image test-image tools
+.PHONY: help build demo sandbox test bench chaos fuzz generate lint verify verify-generated verify-alerts image test-image tools
 
 # $(call slowly,WHAT,COMMAND) runs a command that may be silent for minutes, and shows that it is alive.
 define slowly
@@ -59,6 +60,14 @@ test: ## Run unit and end-to-end tests, with the race detector if CI=true (PACKA
 chaos: ## Churn pods under random faults, then check for violations and leaks (SEED=1 SEEDS=20 LIVES=600)
 	E2E_SANDBOXES=$(SANDBOXES) go test $(RACE) -vet=off -count=1 -timeout 0 -v ./tests/e2e -run '^TestChaos$$' \
 		-chaos.seed=$(SEED) -chaos.seeds=$(SEEDS) -chaos.lives=$(LIVES) -chaos.hurry=false $(TESTFLAGS)
+
+fuzz: ## Run each fuzz target in turn; make test runs only their seeds (FUZZTIME=1m PACKAGES=./policy)
+	@for dir in $$(go list -f '{{.Dir}}' $(PACKAGES)); do \
+		for target in $$(sed -n 's/^func \(Fuzz[A-Za-z0-9]*\)(.*/\1/p' "$$dir"/*.go); do \
+			echo "Fuzzing $$target"; \
+			go test -vet=off "$$dir" -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 100x || exit; \
+		done; \
+	done
 
 bench: build ## Measure Berth against its targets, in about 15 minutes (BENCHFLAGS="-rows=bind,cold -profile")
 	@BERTH="$(CURDIR)/bin/berth" go test ./tests/bench -vet=off -run '^$$' -bench . -benchtime 1x -timeout 1h -args $(BENCHFLAGS)
