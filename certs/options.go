@@ -7,6 +7,7 @@ import (
 	"net"
 	"strings"
 	"time"
+	"unicode"
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
@@ -54,7 +55,9 @@ func (p Periods) tick() time.Duration { return min(time.Second, p.Settle/5) }
 // Validate reports options that cannot work.
 func (o Options) Validate() error {
 	for _, host := range o.Hosts {
-		if net.ParseIP(host) == nil && len(validation.IsDNS1123Subdomain(strings.ToLower(host))) > 0 {
+		// Some letters beyond ASCII, which no certificate can name, have a lower case within it.
+		ascii := !strings.ContainsFunc(host, func(r rune) bool { return r > unicode.MaxASCII })
+		if net.ParseIP(host) == nil && (!ascii || len(validation.IsDNS1123Subdomain(strings.ToLower(host))) > 0) {
 			return fmt.Errorf("--tls-host %q: give a DNS name or an IP address, with no scheme or port", host)
 		}
 	}
