@@ -28,6 +28,8 @@ func TestFaults(t *testing.T) {
 		"every Windows step loses a reply": everyStepMeets(replyIsLost, ipLife),
 
 		"a pod comes before the trunk":         podBeforeTrunk,
+		"a DaemonSet is before the trunk":      daemonSetBeforeTrunk,
+		"a binding takes a surplus IP":         surplusIPIsTaken,
 		"bound before expiry reads the pod":    boundDuringExpiry(callIsDelayed),
 		"bound after expiry read the pod":      boundDuringExpiry(replyIsDelayed),
 		"a pod returns under its name":         podReturnsUnderItsName,
