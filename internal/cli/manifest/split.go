@@ -23,7 +23,7 @@ func (s *Set) split(file string, data []byte) {
 	if remark != nil {
 		// YAML can begin with a bracket too.
 		asYAML, yamlRemark := splitYAML(file, data)
-		if start := bytes.TrimSpace(data); yamlRemark == nil || !bytes.ContainsAny(start[:1], "{[") || bytes.HasPrefix(start, []byte("{{")) {
+		if start := bytes.TrimSpace(data); yamlRemark == nil || bytes.IndexAny(start, "{[") != 0 || bytes.HasPrefix(start, []byte("{{")) {
 			documents, remark = asYAML, yamlRemark
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/aws/amazon-vpc-resource-controller-k8s/pkg/aws/vpc"
 	corev1 "k8s.io/api/core/v1"
@@ -46,7 +47,8 @@ func ProblemOf(reason api.Reason, message string) Problem {
 	}
 	cause, fix, _ := strings.Cut(message, "; ")
 	fix = cmp.Or(fix, "see Berth's log: "+Logs)
-	return Problem{reason, cause, strings.ToUpper(fix[:1]) + fix[1:]}
+	_, n := utf8.DecodeRuneInString(fix)
+	return Problem{reason, cause, strings.ToUpper(fix[:n]) + fix[n:]}
 }
 
 // Lasting returns a fault that will not pass by itself as a Problem, and nil for any other.

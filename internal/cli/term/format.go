@@ -5,9 +5,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"strings"
 
-	"sigs.k8s.io/yaml"
+	"go.yaml.in/yaml/v2"
 )
 
 // Format is the value of --output.
@@ -58,7 +59,7 @@ func (p *Printer) Write(format Format, report Report) error {
 	// JSON lets DEL and the C1 controls stand bare. They can only be inside strings.
 	text := spell(encoded.Bytes())
 	if format == YAML {
-		converted, err := yaml.JSONToYAML([]byte(text))
+		converted, err := toYAML(&encoded)
 		if err != nil {
 			return err
 		}
@@ -67,6 +68,17 @@ func (p *Printer) Write(format Format, report Report) error {
 	}
 	p.write(text)
 	return p.err
+}
+
+// toYAML reads the JSON as JSON. Read as YAML, it could have no key over 1,024 characters.
+func toYAML(encoded io.Reader) ([]byte, error) {
+	var document any
+	decoder := json.NewDecoder(encoded)
+	decoder.UseNumber()
+	if err := decoder.Decode(&document); err != nil {
+		return nil, err
+	}
+	return yaml.Marshal(document)
 }
 
 func spell(document []byte) string {
