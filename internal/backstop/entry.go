@@ -37,12 +37,15 @@ func Wanted(namespaces []string, enforcement settings.Enforcement) []string {
 	})
 }
 
-// Covered returns the namespaces whose pods the entry takes.
+// Covered returns the namespaces that Berth has listed in the entry.
 func Covered(entry *admissionv1.ValidatingWebhook) []string {
 	if entry == nil || len(entry.Rules) == 0 || entry.NamespaceSelector == nil || len(entry.NamespaceSelector.MatchExpressions) != 1 {
 		return nil
 	}
-	return entry.NamespaceSelector.MatchExpressions[0].Values
+	if list := entry.NamespaceSelector.MatchExpressions[0]; list.Key == corev1.LabelMetadataName && list.Operator == metav1.LabelSelectorOpIn {
+		return list.Values
+	}
+	return nil
 }
 
 // aim points the entry at the namespaces, and reports whether that changed it. A selector

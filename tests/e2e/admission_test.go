@@ -9,6 +9,7 @@ import (
 
 	"berth.dev/berth/api"
 	"berth.dev/berth/api/vpcresources/v1beta1"
+	"berth.dev/berth/tests/internal/e2e"
 	"berth.dev/berth/tests/sandbox"
 )
 
@@ -152,4 +153,5 @@ func warnAdmits(u *tenant) {
 	u.awaitEvent(u.runsWith(pod, 7), "PolicyNotEnforced", "GroupNotAllowed")
 	u.awaitEvent(pod, driftEvent, "Forbidden")
 	u.refused(dev.Patch(u.Ctx, pod, mergePatch(`{"metadata":{"annotations":{%q:null}}}`, api.PodENI)), "is protected")
+	u.Eventually("no namespace to be listed", func() error { return e2e.Equal(len(u.backstopList()), 0) })
 }

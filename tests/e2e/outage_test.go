@@ -4,19 +4,15 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"os"
-	"regexp"
 	"slices"
 	"strings"
 
-	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"berth.dev/berth/api"
-	"berth.dev/berth/internal/backstop"
 )
 
 const noAnswer, unchecked = "failed calling webhook", "Berth has not checked the pod"
@@ -49,7 +45,10 @@ func outageFailsClosed(u *tenant) {
 	u.Must(u.try(u.policyFrom("podSelector: {matchLabels: {app: none}}", 1)))
 	apiServerRestarts(u)
 	everyNodeRestarts(u, plain)
-	lastPolicyGoes(former, formerPolicy)
+	u.Must(u.Client.Delete(ctx, formerPolicy))
+	former.awaitBackstopRefusal()
+	listIsOverwritten(plain)
+	listIsEmptied(former)
 	if held := u.current(doomed).Finalizers; !slices.Contains(held, api.PodFinalizer) {
 		u.Errorf("the deleted pod has the finalizers %v", held)
 	}
@@ -61,52 +60,6 @@ func outageFailsClosed(u *tenant) {
 	u.awaitBackstop(map[string]bool{u.Namespace: true, former.Namespace: false})
 }
 
-// awaitBackstop waits for the webhook that stands in for the admission policy to take, or not take, each namespace.
-func (u *tenant) awaitBackstop(want map[string]bool) {
-	u.Helper()
-	u.Eventually("the list of namespaces", func() error {
-		var config admissionv1.ValidatingWebhookConfiguration
-		u.Must(u.Client.Get(u.Ctx, client.ObjectKey{Name: api.Name}, &config))
-		covered := backstop.Covered(backstop.Find(&config))
-		for namespace, listed := range want {
-			if slices.Contains(covered, namespace) != listed {
-				return fmt.Errorf("it is %q, want %v", covered, want)
-			}
-		}
-		return nil
-	})
-}
-
-// apiServerRestarts sees that a new API server refuses pods from its first moment, when it still skips the admission policy.
-func apiServerRestarts(u *tenant) {
-	_, err := u.ControlPlane.Kubectl(u.Ctx, "apply", "--server-side", "-f", u.Manifests)
-	u.Must(err)
-	u.Must(u.ControlPlane.RestartAPIServer(u.Ctx))
-	if err := u.try(podFrom("")); err == nil || !strings.Contains(err.Error(), unchecked) {
-		u.refused(err, noAnswer, backstop.Webhook)
-	}
-}
-
-// lastPolicyGoes takes the way out that docs/security.md gives, for a namespace that only Berth's list still guards.
-func lastPolicyGoes(u *tenant, policy client.Object) {
-	u.Must(u.Client.Delete(u.Ctx, policy))
-	u.Eventually("the admission policy to let go", func() error {
-		if err := u.try(podFrom(""), client.DryRunAll); err == nil || !strings.Contains(err.Error(), backstop.Webhook) {
-			return fmt.Errorf("a pod gets %v", err) //nolint:errorlint // it may be nil
-		}
-		return nil
-	})
-	page, err := os.ReadFile("../../docs/security.md")
-	u.Must(err)
-	command := regexp.MustCompile(`kubectl patch (\S+) berth -p '(.*)'`).FindStringSubmatch(string(page))
-	if command == nil {
-		u.Fatal("docs/security.md gives no way out")
-	}
-	_, err = u.ControlPlane.Kubectl(u.Ctx, "patch", command[1], api.Name, "-p", command[2])
-	u.Must(err)
-	u.Eventually("a pod to be admitted", func() error { return u.try(podFrom(""), client.DryRunAll) })
-}
-
 // everyNodeRestarts sees that Berth, the CNI and other pods can start with no help from Berth.
 func everyNodeRestarts(u, plain *tenant) {
 	ctx := u.Ctx
@@ -115,10 +68,7 @@ func everyNodeRestarts(u, plain *tenant) {
 	for _, node := range nodes.Items {
 		u.Must(u.Kubelet.RestartNode(ctx, node.Name))
 	}
-	var berth appsv1.Deployment
-	u.Must(u.Client.Get(ctx, client.ObjectKey{Namespace: api.Namespace, Name: api.Name}, &berth))
-	replica := &corev1.Pod{Spec: berth.Spec.Template.Spec}
-	replica.Namespace, replica.Name = api.Namespace, "restarted"
+	replica := u.replicaPod()
 	u.Must(u.try(replica))
 	for _, pod := range []*corev1.Pod{
 		replica,
@@ -129,6 +79,15 @@ func everyNodeRestarts(u, plain *tenant) {
 	} {
 		u.running(pod)
 	}
+}
+
+func (u *tenant) replicaPod() *corev1.Pod {
+	u.Helper()
+	var berth appsv1.Deployment
+	u.Must(u.Client.Get(u.Ctx, client.ObjectKey{Namespace: api.Namespace, Name: api.Name}, &berth))
+	pod := &corev1.Pod{Spec: berth.Spec.Template.Spec}
+	pod.Namespace, pod.GenerateName = api.Namespace, "restarted-"
+	return pod
 }
 
 // startWithoutPolicies brings a replica back, and keeps its first list of policies from it for a moment.

@@ -84,6 +84,9 @@ webhooks:
       matchExpressions:
         - {key: berth.dev/checked, operator: DoesNotExist}
     matchConditions:
+      # Whatever becomes of the list, Berth and the CNI can start.
+      - name: not-a-system-pod
+        expression: "!(request.namespace in ['kube-system', 'berth-system'])"
       # pod.berth.dev takes those with a protected annotation.
       - name: own-address-and-no-protected-annotation
         expression: >-
