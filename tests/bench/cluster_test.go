@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"berth.dev/berth/api"
@@ -73,22 +74,27 @@ func withoutBerth(s *e2e.Scene) *e2e.Scene {
 		validating admission.ValidatingWebhookConfiguration
 		checked    admission.ValidatingAdmissionPolicyBinding
 	)
-	objects := []client.Object{&checked, &validating, &mutating}
-	for _, obj := range objects {
-		s.Must(s.Client.Get(s.Ctx, client.ObjectKey{Name: api.Name}, obj))
+	// Berth writes to the configurations too.
+	edit := func(obj client.Object, change func()) {
+		s.Must(retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+			s.Must(s.Client.Get(s.Ctx, client.ObjectKey{Name: api.Name}, obj))
+			change()
+			return s.Client.Update(s.Ctx, obj)
+		}))
 	}
-	for _, hook := range mutating.Webhooks {
-		exempt(hook.NamespaceSelector)
-	}
-	for _, hook := range validating.Webhooks {
-		if hook.Name != backstop.Webhook { // Berth's to write, and neither namespace has a policy
+	edit(&checked, func() { exempt(checked.Spec.MatchResources.NamespaceSelector) })
+	edit(&validating, func() {
+		for _, hook := range validating.Webhooks {
+			if hook.Name != backstop.Webhook { // it lists only namespaces that have a policy
+				exempt(hook.NamespaceSelector)
+			}
+		}
+	})
+	edit(&mutating, func() {
+		for _, hook := range mutating.Webhooks {
 			exempt(hook.NamespaceSelector)
 		}
-	}
-	exempt(checked.Spec.MatchResources.NamespaceSelector)
-	for _, obj := range objects {
-		s.Must(s.Client.Update(s.Ctx, obj))
-	}
+	})
 
 	plain := beside(s, plainNamespace)
 	s.Eventually("Berth to be out of the way", func() error {

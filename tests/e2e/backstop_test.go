@@ -16,7 +16,7 @@ import (
 	"berth.dev/berth/internal/backstop"
 )
 
-// These are steps of outageFailsClosed.
+// These test the webhook that stands in for the admission policy. Most are steps of outageFailsClosed.
 
 func (u *tenant) backstopList() []string {
 	u.Helper()
@@ -25,7 +25,7 @@ func (u *tenant) backstopList() []string {
 	return backstop.Covered(backstop.Find(&config))
 }
 
-// awaitBackstop waits for the webhook that stands in for the admission policy to take, or not take, each namespace.
+// awaitBackstop waits for the webhook to take, or not take, each namespace.
 func (u *tenant) awaitBackstop(want map[string]bool) {
 	u.Helper()
 	u.Eventually("the list of namespaces", func() error {

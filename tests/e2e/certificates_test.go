@@ -17,10 +17,12 @@ import (
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"berth.dev/berth/api"
 	"berth.dev/berth/certs"
+	"berth.dev/berth/internal/backstop"
 	"berth.dev/berth/tests/internal/e2e"
 	"berth.dev/berth/tests/sandbox"
 )
@@ -30,11 +32,17 @@ import (
 func wipedBundle(s *e2e.Scene) {
 	s.Policy("web", s.Groups(4))
 	var hooks admissionv1.ValidatingWebhookConfiguration
-	s.Must(s.Client.Get(s.Ctx, client.ObjectKey{Name: api.Name}, &hooks))
-	for i := range hooks.Webhooks {
-		hooks.Webhooks[i].ClientConfig.CABundle = nil
-	}
-	s.Must(s.Client.Update(s.Ctx, &hooks))
+	// As kubectl replace does, this wipes the list of namespaces too.
+	s.Must(retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+		s.Must(s.Client.Get(s.Ctx, client.ObjectKey{Name: api.Name}, &hooks))
+		for i := range hooks.Webhooks {
+			hooks.Webhooks[i].ClientConfig.CABundle = nil
+		}
+		standIn := backstop.Find(&hooks)
+		standIn.Rules, standIn.NamespaceSelector = nil, nil
+		return s.Client.Update(s.Ctx, &hooks)
+	}))
+	(&tenant{s}).awaitBackstop(map[string]bool{s.Namespace: true})
 	s.Eventually("the bundles", func() error {
 		s.Must(s.Client.Get(s.Ctx, client.ObjectKey{Name: api.Name}, &hooks))
 		for _, hook := range hooks.Webhooks {
