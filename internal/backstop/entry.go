@@ -1,7 +1,7 @@
 // Package backstop keeps one webhook entry pointed at the namespaces that have a policy.
 //
 // The admission policy in manifests/base/admission/checked.yaml finds those namespaces by itself, but
-// an API server skips it until discovery has the SecurityGroupPolicy kind: for up to 30 s after a
+// an API server skips it until it knows the SecurityGroupPolicy kind, which can be 30 s after its
 // start. The entry needs no such lookup, so an outage of Berth fails closed in that time too.
 package backstop
 

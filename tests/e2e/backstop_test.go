@@ -39,7 +39,7 @@ func (u *tenant) awaitBackstop(want map[string]bool) {
 	})
 }
 
-// apiServerRestarts sees that a new API server refuses pods from its first moment, when it still skips the admission policy.
+// apiServerRestarts sees that a new API server refuses pods from its first moment, when it may still skip the admission policy.
 func apiServerRestarts(u *tenant) {
 	_, err := u.ControlPlane.Kubectl(u.Ctx, "apply", "--server-side", "-f", u.Manifests)
 	u.Must(err)
