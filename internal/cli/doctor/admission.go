@@ -36,7 +36,7 @@ type entry struct {
 	bundle []byte
 }
 
-func (e *exam) entries(ctx context.Context) (entries []entry, missing []string, err error) {
+func (e *exam) entries(ctx context.Context) (entries []entry, standIn *admissionv1.ValidatingWebhook, missing []string, err error) {
 	mutating, mutatingErr := state.Get[admissionv1.MutatingWebhookConfiguration](ctx, e.cluster, "", api.Name)
 	validating, validatingErr := state.Get[admissionv1.ValidatingWebhookConfiguration](ctx, e.cluster, "", api.Name)
 	if mutating == nil || len(mutating.Webhooks) == 0 {
@@ -51,11 +51,11 @@ func (e *exam) entries(ctx context.Context) (entries []entry, missing []string, 
 	for _, hook := range validating.Webhooks {
 		entries = append(entries, entry{hook.Name, hook.ClientConfig.CABundle})
 	}
-	return entries, missing, errors.Join(mutatingErr, validatingErr)
+	return entries, backstop.Find(validating), missing, errors.Join(mutatingErr, validatingErr)
 }
 
 func (e *exam) webhooks(ctx context.Context) error {
-	entries, missing, err := e.entries(ctx)
+	entries, standIn, missing, err := e.entries(ctx)
 	policy, policyErr := state.Get[admissionv1.ValidatingAdmissionPolicy](ctx, e.cluster, "", api.Name)
 	binding, bindingErr := state.Get[admissionv1.ValidatingAdmissionPolicyBinding](ctx, e.cluster, "", api.Name)
 	if err := errors.Join(err, policyErr, bindingErr); err != nil {
@@ -75,19 +75,13 @@ func (e *exam) webhooks(ctx context.Context) error {
 	if closed := slices.ContainsFunc(entries, func(e entry) bool { return e.name == "windows-pod.berth.dev" }); closed != e.berth.Allocates(api.WindowsIP) {
 		e.note("the webhooks are configured for another mode than "+e.berth.Mode()+", which matters while no replica answers", "Apply the overlay of this mode")
 	}
-	if err := e.backstop(ctx); err != nil {
-		return err
-	}
+	e.backstop(standIn)
 	return e.probe(ctx)
 }
 
-func (e *exam) backstop(ctx context.Context) error {
-	config, err := state.Get[admissionv1.ValidatingWebhookConfiguration](ctx, e.cluster, "", api.Name)
-	if err != nil {
-		return err
-	}
+func (e *exam) backstop(hook *admissionv1.ValidatingWebhook) {
 	const risk = ", so pods pass unchecked if an API server starts while no replica answers"
-	hook, guarded := backstop.Find(config), sets.New[string]()
+	guarded := sets.New[string]()
 	for _, p := range e.catalog.Policies() {
 		guarded.Insert(p.Namespace)
 	}
@@ -99,7 +93,6 @@ func (e *exam) backstop(ctx context.Context) error {
 		e.note("webhook "+backstop.Webhook+" does not list namespace "+term.Some(unlisted)+risk,
 			"The leader lists a namespace within seconds of its first policy: stop whatever overwrites the list, and see "+state.Logs)
 	}
-	return nil
 }
 
 type warnings []string
@@ -165,7 +158,7 @@ func probePod() *corev1.Pod {
 }
 
 func (e *exam) certificates(ctx context.Context) error {
-	entries, _, err := e.entries(ctx)
+	entries, _, _, err := e.entries(ctx)
 	if err != nil || len(entries) == 0 {
 		return err
 	}

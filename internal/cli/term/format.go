@@ -56,17 +56,16 @@ func (p *Printer) Write(format Format, report Report) error {
 	if err := encoder.Encode(report); err != nil {
 		return err
 	}
-	// JSON lets DEL and the C1 controls stand bare. They can only be inside strings.
-	text := spell(encoded.Bytes())
+	document := encoded.Bytes()
 	if format == YAML {
-		converted, err := toYAML(&encoded)
-		if err != nil {
+		var err error
+		if document, err = toYAML(&encoded); err != nil {
 			return err
 		}
-		// YAML escapes controls by itself, but not the marks that reorder text.
-		text = spell(converted)
 	}
-	p.write(text)
+	// JSON lets DEL and the C1 controls stand bare, and both formats the marks that reorder text.
+	// They can only be inside strings.
+	p.write(spell(document))
 	return p.err
 }
 
