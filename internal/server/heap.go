@@ -25,9 +25,14 @@ func PaceCollector(ctx context.Context) {
 	live, current := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}, 100
 	wait.UntilWithContext(ctx, func(context.Context) {
 		metrics.Read(live)
-		if percent := max(int(100*roomyHeap/max(live[0].Value.Uint64(), roomyHeap)), leastGrowth); percent != current {
+		if percent := growth(live[0].Value.Uint64()); percent != current {
 			debug.SetGCPercent(percent)
 			current = percent
 		}
 	}, time.Second)
+}
+
+// growth is the percentage by which a heap with so many live bytes may grow.
+func growth(live uint64) int {
+	return max(int(100*roomyHeap/max(live, roomyHeap)), leastGrowth)
 }

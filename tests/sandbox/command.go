@@ -79,10 +79,11 @@ func (s *Sandbox) command(c corev1.Container, kubeconfig string, r *replica) pro
 	}
 }
 
-// goSettings is all that a replica inherits from the caller's environment.
+// goSettings is all that a replica inherits from the caller's environment. GOGC and GOMEMLIMIT are
+// left out: set for the compiler, they would turn off a replica's own pacing of its collector.
 func goSettings() []string {
 	env := []string{"GORACE=halt_on_error=1 atexit_sleep_ms=0"}
-	for _, name := range []string{"GOCOVERDIR", "GODEBUG", "GOGC", "GOMAXPROCS", "GOMEMLIMIT", "TMPDIR"} {
+	for _, name := range []string{"GOCOVERDIR", "GODEBUG", "GOMAXPROCS", "TMPDIR"} {
 		if value, ok := os.LookupEnv(name); ok {
 			env = append(env, name+"="+value)
 		}
