@@ -1,0 +1,21 @@
+package docs_test
+
+import (
+	"os"
+	"strings"
+	"testing"
+
+	"berth.dev/berth/api"
+)
+
+func TestTroubleshootingGivesEachResourcesAutoscalerTag(t *testing.T) {
+	page, err := os.ReadFile(root + "/docs/troubleshooting.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, resource := range api.Resources() {
+		if tag := "`k8s.io/cluster-autoscaler/node-template/resources/" + string(resource) + "`"; !strings.Contains(string(page), tag) {
+			t.Errorf("the page lacks %s", tag)
+		}
+	}
+}
