@@ -1,6 +1,10 @@
 package e2e_test
 
 import (
+	"errors"
+	"os"
+	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -86,4 +90,35 @@ func podReturnsUnderItsName(s *rigScene) {
 	s.Settles(e2e.Census{Held: 1})
 	s.Must(e2e.Equal(s.slotOf(returned).Status.Interface, eni.ID))
 	s.Must(s.untouched(eni)())
+}
+
+// releaseMeetsANamesake holds back the patch that drops a pod's finalizer, until another pod has its name.
+func releaseMeetsANamesake(s *rigScene) {
+	s.Node(sandbox.Node{})
+	old := s.Run(1, "web", e2e.Named("web-0"))[0]
+	drop := s.trap(1, func(x exchange) {
+		callIsDelayed(x)
+		x.spring()
+	}, s.onPod("$deleteFromPrimitiveList/finalizers"))
+	s.forceOut(old)
+	s.sprung(drop, 1)
+	s.patch(old.DeepCopy(), `{"metadata":{"finalizers":null}}`)
+	s.Gone(old)
+	s.Run(1, "web", e2e.Named("web-0"))
+
+	drop.lift()
+	s.sprung(drop, 2)
+	s.Throughout(time.Second, "the new pod's finalizer, and no error", func() error {
+		for _, replica := range s.Replicas.List() {
+			log, err := os.ReadFile(replica.Log)
+			s.Must(err)
+			for line := range strings.Lines(string(log)) {
+				if strings.Contains(line, "Job failed") && strings.Contains(line, string(old.UID)) {
+					return errors.New(line)
+				}
+			}
+		}
+		return e2e.Equal(slices.Contains(s.Pods()[0].Finalizers, api.PodFinalizer), true)
+	})
+	s.Settles(e2e.Census{Held: 1})
 }

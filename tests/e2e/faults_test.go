@@ -33,6 +33,7 @@ func TestFaults(t *testing.T) {
 		"bound before expiry reads the pod":    boundDuringExpiry(callIsDelayed),
 		"bound after expiry read the pod":      boundDuringExpiry(replyIsDelayed),
 		"a pod returns under its name":         podReturnsUnderItsName,
+		"a release meets a namesake":           releaseMeetsANamesake,
 		"holds without a pod":                  holdsWithoutAPod,
 		"ENIs without a Slot":                  enisWithoutASlot,
 		"ENIs are deleted by somebody else":    enisDeletedByOthers,
