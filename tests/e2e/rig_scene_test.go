@@ -3,6 +3,7 @@ package e2e_test
 import (
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/url"
 	"slices"
@@ -38,11 +39,20 @@ func (r *rig) play(t *testing.T, name string, play func(*rigScene)) {
 	})
 }
 
+// maxTogether bounds the scenes at play on a rig. A crowd of them starves a small machine
+// until admissions run into the webhooks' timeouts, which no test can wait out.
+const maxTogether = 8
+
 // together plays scenes side by side, and returns when all have ended.
 func (r *rig) together(t *testing.T, scenes rigScenes) {
 	var playing sync.WaitGroup
-	for name, play := range scenes {
-		playing.Go(func() { r.play(t, name, play) })
+	seats := make(chan struct{}, maxTogether)
+	for _, name := range slices.Sorted(maps.Keys(scenes)) {
+		seats <- struct{}{}
+		playing.Go(func() {
+			defer func() { <-seats }()
+			r.play(t, name, scenes[name])
+		})
 	}
 	playing.Wait()
 }

@@ -20,7 +20,8 @@ import (
 // $E2E_PATIENCE overrides it.
 var Patience = 90 * time.Second
 
-const pollInterval = 150 * time.Millisecond
+// A long wait is polled less often: on a busy machine, polling takes the CPU from what is waited for.
+const pollInterval, slowestPoll = 150 * time.Millisecond, 600 * time.Millisecond
 
 // Scene is one test's part of a Cluster. Its methods fail the test instead of returning an error.
 type Scene struct {
@@ -67,12 +68,12 @@ func (s *Scene) Create(objects ...client.Object) {
 // Eventually retries a check until it passes, and fails with its last objection if it never does.
 func (s *Scene) Eventually(what string, check func() error) {
 	s.Helper()
-	for deadline := time.Now().Add(Patience); ; time.Sleep(pollInterval) {
+	for start := time.Now(); ; time.Sleep(min(max(time.Since(start)/5, pollInterval), slowestPoll)) {
 		err := check()
 		if err == nil {
 			return
 		}
-		if time.Now().After(deadline) {
+		if time.Since(start) > Patience {
 			s.Fatalf("waiting for %s: %v\n%s", what, err, s.ledger())
 		}
 	}
