@@ -106,14 +106,15 @@ verify-alerts: $(PROMTOOL) ## Test the alert rules with promtool
 	$(PROMTOOL) check rules manifests/monitoring/alerts.yaml
 	$(PROMTOOL) test rules manifests/monitoring/alerts_test.yaml
 
-tools: $(CONTROLLER_GEN) $(GOLANGCI_LINT) $(PROMTOOL) ## Install the tools under bin/tools
+tools: $(PROMTOOL) $(GOLANGCI_LINT) $(CONTROLLER_GEN) ## Install the tools under bin/tools
 
 $(PROMTOOL):
 	$(call slowly,Installing Prometheus,tools/fetch-prometheus $(@D))
 
+# Unoptimised, it compiles in two thirds of the time and runs as fast.
 $(CONTROLLER_GEN):
 	$(call slowly,Installing controller-gen $(CONTROLLER_GEN_VERSION),\
-		GOBIN="$(CURDIR)/$(@D)" go install sigs.k8s.io/controller-tools/cmd/controller-gen@$(CONTROLLER_GEN_VERSION))
+		GOBIN="$(CURDIR)/$(@D)" go install -gcflags='all=-dwarf=false -N -l' sigs.k8s.io/controller-tools/cmd/controller-gen@$(CONTROLLER_GEN_VERSION))
 
 # conda-forge's build saves minutes of compiling.
 $(GOLANGCI_LINT): PREFIX = $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)
