@@ -39,18 +39,13 @@ func (r *rig) play(t *testing.T, name string, play func(*rigScene)) {
 	})
 }
 
-// maxTogether bounds the scenes at play on a rig. A crowd of them starves a small machine
-// until admissions run into the webhooks' timeouts, which no test can wait out.
-const maxTogether = 8
-
 // together plays scenes side by side, and returns when all have ended.
 func (r *rig) together(t *testing.T, scenes rigScenes) {
 	var playing sync.WaitGroup
-	seats := make(chan struct{}, maxTogether)
 	for _, name := range slices.Sorted(maps.Keys(scenes)) {
-		seats <- struct{}{}
+		leave := r.Seat()
 		playing.Go(func() {
-			defer func() { <-seats }()
+			defer leave()
 			r.play(t, name, scenes[name])
 		})
 	}

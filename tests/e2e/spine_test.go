@@ -30,6 +30,7 @@ func TestPodsLives(t *testing.T) {
 	c.Play(t, "a second wave needs no EC2 write", secondWaveNeedsNoWrite)
 	// These need a refusal to arrive before the webhook times out, so they stay out of the crowd below.
 	c.Play(t, "a full subnet steers pods away", fullSubnetSteersPodsAway)
+	c.Play(t, "an unknown group is refused by name", unknownGroupIsRefusedByName)
 	c.Play(t, "a preemptor takes one pod's place", preemptorTakesOnePodsPlace)
 	for name, play := range map[string]func(*e2e.Scene){
 		"a stopping pod keeps its ENI":             stoppingPodKeepsItsENI,
@@ -39,7 +40,6 @@ func TestPodsLives(t *testing.T) {
 		"a pod that asks gets its node's groups":   podThatAsksGetsItsNodesGroups,
 		"a forced-out pod's ENI is deleted":        forcedOutPodsENIIsDeleted,
 		"pods over quota hold three Slots at most": podsOverQuotaHoldThreeSlots,
-		"an unknown group is refused by name":      unknownGroupIsRefusedByName,
 		"bad reviews harm nothing":                 badReviewsHarmNothing,
 
 		"finished pods leave room":              finishedPodsLeaveRoom,

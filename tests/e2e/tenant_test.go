@@ -23,7 +23,7 @@ import (
 // and share the cluster's nodes. Groups are given by their number in the sandbox.
 type tenant struct{ *e2e.Scene }
 
-// together plays the scenes at once, and returns when all have ended.
+// together plays the scenes side by side, and returns when all have ended.
 func together(t *testing.T, c *e2e.Cluster, name string, scenes map[string]func(*tenant)) {
 	t.Run(name, func(t *testing.T) {
 		for name, play := range scenes {

@@ -27,6 +27,10 @@ import (
 // Cooldown is the setting of that name on a Cluster.
 const Cooldown = 2 * time.Second
 
+// maxSeats bounds the scenes that play side by side on a Cluster. A crowd of them starves a small
+// machine until admissions run into the webhooks' timeouts, which no test can wait out.
+const maxSeats = 6
+
 var (
 	program func() (string, error)
 	// running bounds the sandboxes. Tests mostly wait, so more run than there are cores.
@@ -77,6 +81,7 @@ type Cluster struct {
 	Intended func(exit error) bool
 
 	scenes atomic.Int32
+	seats  chan struct{}
 }
 
 // Start returns a sandbox with two replicas, no nodes, a quick EC2, a short
@@ -109,7 +114,7 @@ func Start(t testing.TB, configure ...func(*sandbox.Options)) *Cluster {
 	if err != nil {
 		t.Fatal(err)
 	}
-	c := &Cluster{Sandbox: sb}
+	c := &Cluster{Sandbox: sb, seats: make(chan struct{}, maxSeats)}
 	t.Cleanup(func() {
 		c.Check(t)
 		if err := sb.Stop(); err != nil {
@@ -147,6 +152,13 @@ func (c *Cluster) Play(t *testing.T, name string, play func(*Scene)) {
 func (c *Cluster) PlayParallel(t *testing.T, name string, play func(*Scene)) {
 	t.Run(name, func(t *testing.T) {
 		t.Parallel()
+		defer c.Seat()()
 		play(c.Scene(t))
 	})
+}
+
+// Seat waits until there is room for one more scene beside those at play.
+func (c *Cluster) Seat() (leave func()) {
+	c.seats <- struct{}{}
+	return func() { <-c.seats }
 }
