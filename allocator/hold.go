@@ -24,13 +24,13 @@ func (a *Allocator) Hold(ctx context.Context, req Request) Answer {
 	if fault == nil {
 		fault = a.obtain(ctx, c, req)
 	} else if !Permanent(fault) {
-		fault = cmp.Or(a.groupsFault(req.Groups), fault)
+		fault = cmp.Or(a.groupsFault(req.Resource, req.Groups), fault)
 	}
 
 	answer := Answer{Outcome: outcomeOf(fault, req), Fault: fault, Annotations: map[string]string{}}
-	if a.tooEarly(c, req, fault) {
+	if answer.Outcome == Deferred && a.tooEarly(c, req, fault) {
 		answer.Outcome = Refused
-		answer.Fault = Faultf(api.Busy, "%s, and EC2 has not yet made an ENI with groups %s. The scheduler tries again", fault.Message, c.Spec.Groups)
+		answer.Fault = Faultf(fault.Reason, "%s, and EC2 has not yet made an ENI with the pod's groups. The scheduler tries again", fault.Message)
 	}
 	if c != nil && c.slot != nil {
 		answer.Source = c.source

@@ -25,11 +25,19 @@ func (a *Allocator) knownFault(c *claim) *v1alpha1.Fault {
 }
 
 // groupsFault returns the permanent error of a set of groups, on whichever node, or nil.
-func (a *Allocator) groupsFault(groups api.GroupSet) *v1alpha1.Fault {
+func (a *Allocator) groupsFault(resource api.Resource, groups api.GroupSet) *v1alpha1.Fault {
 	if probe := a.Supply.Faults.In(faults.Scope{Groups: groups.String()}); probe != nil && len(groups) > 0 {
 		return probe.Status.Fault
 	}
+	if a.neverMade(resource, groups) {
+		return a.UnlistedGroups(groups) // The probe may have been lost with the ledger.
+	}
 	return nil
+}
+
+// neverMade reports whether a pod needs an ENI of its own with groups that no ENI in the ledger has.
+func (a *Allocator) neverMade(resource api.Resource, groups api.GroupSet) bool {
+	return resource.Kind().OwnENI && len(groups) > 0 && a.Supply.Faults.UntriedAnywhere(groups)
 }
 
 // UnlistedGroups returns a fault if the last listing of the VPC lacked one of the groups, and asks for a new
@@ -45,10 +53,17 @@ func (s Shared) UnlistedGroups(groups api.GroupSet) *v1alpha1.Fault {
 	return Faultf(api.UnknownGroup, "the VPC has no security group %s. Correct the policy so that it names groups of the cluster's VPC", absent)
 }
 
-// tooEarly reports whether to refuse, and not defer, a binding that cannot wait. Otherwise most pods of a burst
-// would be bound before EC2 has said whether it accepts their groups.
+// tooEarly reports whether to refuse a binding that would be deferred, because EC2 may yet reject its groups and a bound pod cannot move.
+// That is so for most pods of a burst, and for groups that the VPC is not known to have.
 func (a *Allocator) tooEarly(c *claim, req Request, fault *v1alpha1.Fault) bool {
-	return c != nil && fault != nil && fault.Reason == api.Busy && !req.Creating && !cluster.Preempted(req.Pod) && a.Supply.Faults.Untried(c.Spec)
+	switch {
+	case req.Creating || cluster.Preempted(req.Pod):
+		return false
+	case c != nil && fault.Reason == api.Busy && a.Supply.Faults.Untried(c.Spec):
+		return true
+	default:
+		return a.neverMade(req.Resource, req.Groups) && (!a.Directory.Known() || len(a.Policies.Absent(req.Groups)) > 0)
+	}
 }
 
 // keepAsProbe keeps a refused pod's ENI as a probe, when the error came after the ENI was created.

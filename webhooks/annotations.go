@@ -7,7 +7,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"berth.dev/berth/api"
-	"berth.dev/berth/internal/lanes"
 	"berth.dev/berth/policy"
 )
 
@@ -41,12 +40,11 @@ func (h *handlers) checkBindingAnnotations(req *request[binding], pod *corev1.Po
 	pod = cmp.Or(pod, &corev1.Pod{})
 	var v verdict
 	b := req.Object
-	for _, key := range lanes.Labels {
-		if value, present := b.Metadata.Labels[key]; present && value != pod.Labels[key] {
+	for _, key := range b.laneLabels() {
+		if changes(pod.Labels, b.Metadata.Labels, key) {
 			return denyProtectedLabel(key)
-		} else if present {
-			v.patch.remove(member("/metadata/labels", key))
 		}
+		v.patch.remove(member("/metadata/labels", key))
 	}
 	if b.replacesNIC() {
 		if policy.RecordedKind(pod.Annotations) != nil {

@@ -3,6 +3,7 @@ package webhooks
 import (
 	"maps"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -40,8 +41,18 @@ func (b *binding) names() (pod, node string) { return b.Metadata.Name, b.Target.
 // hasProtectedKey mirrors the match condition of annotated-binding.berth.dev.
 func (b *binding) hasProtectedKey() bool {
 	_, annotated := firstKey(b.Metadata.Annotations, policy.ImmutableAnnotations())
-	_, labelled := firstKey(b.Metadata.Labels, lanes.Labels)
-	return annotated || labelled || b.replacesNIC()
+	return annotated || len(b.laneLabels()) > 0 || b.replacesNIC()
+}
+
+// laneLabels returns, sorted, the Binding's labels that the lanes' affinity terms read.
+func (b *binding) laneLabels() (keys []string) {
+	for key := range b.Metadata.Labels {
+		if slices.Contains(lanes.Labels, key) || strings.HasPrefix(key, api.FreeLabelPrefix) {
+			keys = append(keys, key)
+		}
+	}
+	slices.Sort(keys)
+	return keys
 }
 
 // replacesNIC reports whether the Binding would let the VPC CNI start a pod that is meant for berth-cni.

@@ -52,6 +52,7 @@ func cacheOptions(pods toolscache.TransformFunc) cache.Options {
 			&corev1.Namespace{}:                           {Transform: transform(stripNamespace)},
 			&appsv1.DaemonSet{}:                           {Namespaces: map[string]cache.Config{CNIDaemonSet.Namespace: named(CNIDaemonSet.Name)}},
 			&coordinationv1.Lease{}:                       {Namespaces: map[string]cache.Config{AWSLease.Namespace: named(AWSLease.Name)}},
+			&admissionv1.MutatingWebhookConfiguration{}:   {Field: named(api.Name).FieldSelector},
 			&admissionv1.ValidatingWebhookConfiguration{}: {Field: named(api.Name).FieldSelector},
 			&corev1.ConfigMap{}: {Namespaces: map[string]cache.Config{
 				BerthConfigMap.Namespace: named(BerthConfigMap.Name),

@@ -50,7 +50,7 @@ func stripPod(pod *corev1.Pod) *corev1.Pod {
 	}
 	for _, condition := range pod.Status.Conditions {
 		if condition.Type == corev1.DisruptionTarget || condition.Type == corev1.PodReady && IsAgent(pod) ||
-			condition.Type == corev1.PodScheduled && (Preempted(pod) || hasLane && pod.Spec.NodeName == "") {
+			condition.Type == corev1.PodScheduled && (Preempted(pod) || bindingRefused(pod) || hasLane && pod.Spec.NodeName == "") {
 			out.Status.Conditions = append(out.Status.Conditions, condition)
 		}
 	}

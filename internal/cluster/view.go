@@ -34,6 +34,7 @@ const (
 	byHold     = "berth:hold"
 	byAgent    = "berth:agent"
 	byIP       = "berth:ip"
+	byRefusal  = "berth:refusal"
 	byInstance = "berth:instance"
 )
 
@@ -64,7 +65,7 @@ func New(ctx context.Context, mgr manager.Manager) (*View, error) {
 	v.namespaces, errs[3] = newTable(ctx, mgr, &corev1.Namespace{}, nil)
 	v.runtimes, errs[4] = newTable(ctx, mgr, &nodev1.RuntimeClass{}, nil)
 	if errs[0] == nil {
-		errs[5] = v.pods.informer.AddIndexers(toolscache.Indexers{byIP: indexByIP})
+		errs[5] = v.pods.informer.AddIndexers(toolscache.Indexers{byIP: indexByIP, byRefusal: indexByRefusal})
 	}
 	if err := errors.Join(errs[:]...); err != nil {
 		return nil, err

@@ -96,7 +96,9 @@ func withoutBerth(s *e2e.Scene) *e2e.Scene {
 	})
 	edit(&mutating, func() {
 		for _, hook := range mutating.Webhooks {
-			exempt(hook.NamespaceSelector)
+			if hook.Name != outagepolicy.BindingWebhook { // it lists only namespaces that have a refused pod
+				exempt(hook.NamespaceSelector)
+			}
 		}
 	})
 

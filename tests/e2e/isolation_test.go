@@ -30,6 +30,7 @@ func TestTenantsAreIsolated(t *testing.T) {
 	r.play(t, "IAM denies one set its spares", deniedSetPausesNoOther)
 	// A binding waits only 5 s for EC2's refusal, so bursts stay out of the crowd.
 	r.play(t, "a missing group", missingGroupIsRefused)
+	r.play(t, "refused pods stay unbound through an outage", refusedPodsOutlastAnOutage)
 	r.play(t, "too many groups for the account", errorIsRemembered(createENI, "SecurityGroupsPerInterfaceLimitExceeded", 50))
 	r.together(t, rigScenes{
 		"IAM denies a group":                     errorIsRemembered(createENI, "UnauthorizedOperation", 6),

@@ -14,6 +14,7 @@ import (
 
 	"berth.dev/berth/api"
 	"berth.dev/berth/internal/controllers/outagepolicy"
+	"berth.dev/berth/tests/internal/e2e"
 )
 
 // These test the webhook that stands in for the admission policy. Most are steps of outageFailsClosed.
@@ -70,13 +71,18 @@ func listIsOverwritten(plain *tenant) {
 
 // listIsEmptied takes the way out that docs/security.md gives, for a namespace that only Berth's list still guards.
 func listIsEmptied(u *tenant) {
-	page, err := os.ReadFile("../../docs/security.md")
-	u.Must(err)
-	command := regexp.MustCompile(`kubectl patch (\S+) berth -p '(.*)'`).FindStringSubmatch(string(page))
-	if command == nil {
-		u.Fatal("docs/security.md gives no way out")
-	}
-	_, err = u.ControlPlane.Kubectl(u.Ctx, "patch", command[1], api.Name, "-p", command[2])
-	u.Must(err)
+	emptyListOf(u.Scene, outagepolicy.Webhook)
 	u.Eventually("a pod to be admitted", func() error { return u.try(podFrom(""), client.DryRunAll) })
+}
+
+// emptyListOf runs the command that docs/security.md gives for a webhook.
+func emptyListOf(s *e2e.Scene, webhook string) {
+	page, err := os.ReadFile("../../docs/security.md")
+	s.Must(err)
+	command := regexp.MustCompile(`kubectl patch (\S+) berth -p '(.*` + webhook + `.*)'`).FindStringSubmatch(string(page))
+	if command == nil {
+		s.Fatal("docs/security.md gives no way out")
+	}
+	_, err = s.ControlPlane.Kubectl(s.Ctx, "patch", command[1], api.Name, "-p", command[2])
+	s.Must(err)
 }

@@ -43,6 +43,9 @@ func laneAndAddressAreProtected(s *e2e.Scene) {
 	hidden, created := pod.DeepCopy(), s.NewPod("web")
 	hidden.Labels[free], created.Labels[free] = "true", "true"
 	s.Must(errors.Join(failsWith(s.Client.Patch(s.Ctx, hidden, client.MergeFrom(pod)), free, "protected"), failsWith(s.Client.Create(s.Ctx, created), free, "protected")))
+	hiding := bindingOf(unbound, node)
+	hiding.Labels = map[string]string{free: "true"}
+	s.Must(failsWith(s.Clientset.CoreV1().Pods(s.Namespace).Bind(s.Ctx, hiding, metav1.CreateOptions{}), free, "protected"))
 
 	// An ordinary pod can neither take a lane nor claim an address. Its nicConfig is its own affair.
 	patch := func(text string) error {

@@ -250,7 +250,8 @@ func idleSetGivesUpItsPosition(s *e2e.Scene) {
 	for set, app := range []string{"a", "b", "c"} {
 		s.SharedPolicy(app, s.Groups(set))
 	}
-	a, b := s.Run(2, "a"), s.Run(1, "b")
+	// One at a time, because two replicas can give a set's first pods different lanes.
+	a, b := append(s.Run(1, "a"), s.Run(1, "a")...), s.Run(1, "b")
 	// A kubelet ignores anti-affinity, so Berth must refuse this one itself.
 	s.Eventually("a third set to be refused", func() error {
 		return failsWith(s.Client.Create(s.Ctx, s.NewPod("c", e2e.OnNode(node))), "LanesFull")

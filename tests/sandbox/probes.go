@@ -104,8 +104,8 @@ func (s *Sandbox) inEffect(seen samples, hook, stage string) bool {
 	switch {
 	case s.opts.RealNodes+s.opts.LinuxNodes+s.opts.WindowsNodes == 0 && strings.HasPrefix(hook, "node."):
 		return true // With no node to update, the other entries of its configuration speak for it.
-	case hook == outagepolicy.Webhook:
-		return true // So they do for this one, which no pod reaches while the admission policy works.
+	case hook == outagepolicy.Webhook, hook == outagepolicy.BindingWebhook:
+		return true // So they do for these, which match no request in a new cluster.
 	case s.opts.Replicas == 0:
 		return seen.has(requests, name, kind)
 	default:

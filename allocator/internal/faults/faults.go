@@ -72,7 +72,9 @@ func (m *Memory) count(slot *v1alpha1.Slot, delta int) {
 		return
 	}
 	if slot.Status.Interface != "" {
-		add(m.made, KeyOf(slot.Spec, ""), delta)
+		key := KeyOf(slot.Spec, "")
+		add(m.made, key, delta)
+		add(m.made, pool.Key{Groups: key.Groups}, delta)
 	}
 	if !IsProbe(slot) {
 		return
@@ -122,4 +124,11 @@ func (m *Memory) Untried(spec v1alpha1.SlotSpec) bool {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	return spec.Resource.Kind().OwnENI && m.made[KeyOf(spec, "")] <= 0
+}
+
+// UntriedAnywhere is Untried for all subnets at once.
+func (m *Memory) UntriedAnywhere(groups api.GroupSet) bool {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return m.made[pool.Key{Groups: groups.String()}] <= 0
 }

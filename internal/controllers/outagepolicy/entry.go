@@ -1,5 +1,5 @@
-// Package outagepolicy keeps one webhook entry's namespaceSelector equal to the namespaces that have a policy,
-// and adds an entry for each cluster policy that requires one.
+// Package outagepolicy writes the webhook entries that fail closed in some namespaces only. One refuses unchecked pods
+// where there is a policy, a copy of it does so for each cluster policy that requires one, and BindingWebhook refuses bindings.
 //
 // The admission policy in manifests/base/admission/checked.yaml finds those namespaces by itself, but
 // an API server skips it until it has discovered the SecurityGroupPolicy kind, which can take 30 s after it
@@ -46,25 +46,33 @@ func Covered(entry *admissionv1.ValidatingWebhook) []string {
 	return nil
 }
 
-// cover makes the entry match the namespaces, and reports whether that changed it. A selector cannot
-// have an empty list, so with no namespaces the entry has no rules, as in the manifests.
-func cover(entry *admissionv1.ValidatingWebhook, namespaces []string) (changed bool) {
-	var rules []admissionv1.RuleWithOperations
-	selector := &metav1.LabelSelector{}
-	if len(namespaces) > 0 {
-		rules = podRules()
-		selector.MatchExpressions = []metav1.LabelSelectorRequirement{
-			{Key: corev1.LabelMetadataName, Operator: metav1.LabelSelectorOpIn, Values: namespaces},
-		}
+// scope is what an entry matches.
+type scope struct {
+	rules      []admissionv1.RuleWithOperations
+	namespaces *metav1.LabelSelector
+}
+
+// scopeOf matches the creation of resources in namespaces. A selector cannot have an empty
+// list, so with no namespaces there are no rules, as in the manifests.
+func scopeOf(namespaces []string, resources ...string) scope {
+	if len(namespaces) == 0 {
+		return scope{namespaces: &metav1.LabelSelector{}}
 	}
-	changed = !equality.Semantic.DeepEqual(entry.Rules, rules) || !equality.Semantic.DeepEqual(entry.NamespaceSelector, selector)
-	entry.Rules, entry.NamespaceSelector = rules, selector
+	return scope{createRules(resources...), &metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{
+		{Key: corev1.LabelMetadataName, Operator: metav1.LabelSelectorOpIn, Values: namespaces},
+	}}}
+}
+
+// apply sets the two fields of an entry, and reports whether that changed it.
+func (s scope) apply(rules *[]admissionv1.RuleWithOperations, namespaces **metav1.LabelSelector) (changed bool) {
+	changed = !equality.Semantic.DeepEqual(*rules, s.rules) || !equality.Semantic.DeepEqual(*namespaces, s.namespaces)
+	*rules, *namespaces = s.rules, s.namespaces
 	return changed
 }
 
-func podRules() []admissionv1.RuleWithOperations {
+func createRules(resources ...string) []admissionv1.RuleWithOperations {
 	return []admissionv1.RuleWithOperations{{
 		Operations: []admissionv1.OperationType{admissionv1.Create},
-		Rule:       admissionv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{"pods"}, Scope: new(admissionv1.NamespacedScope)},
+		Rule:       admissionv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: resources, Scope: new(admissionv1.NamespacedScope)},
 	}}
 }

@@ -35,7 +35,7 @@ func requiredEntries(template *admissionv1.ValidatingWebhook, c *policy.ClusterP
 	}
 	add := func(name string, namespaces ...*metav1.LabelSelector) {
 		entry := template.DeepCopy()
-		entry.Name, entry.Rules = name+RequiredSuffix, podRules()
+		entry.Name, entry.Rules = name+RequiredSuffix, createRules("pods")
 		entry.NamespaceSelector, entry.ObjectSelector = allOf(namespaces...), allOf(template.ObjectSelector, c.Spec.PodSelector)
 		entry.MatchConditions = append(entry.MatchConditions, admissionv1.MatchCondition{Name: "not-windows", Expression: "!" + isWindows})
 		entries = append(entries, *entry)

@@ -56,7 +56,7 @@ func (r *replica) wire(ctx context.Context) error {
 		return err
 	}
 	audit.Policies = parts.Policies
-	keeper, err := outagepolicy.New(ctx, r.mgr, parts.Policies, config, r.mgr.election.fence.leading)
+	keeper, err := outagepolicy.New(ctx, r.mgr, view, parts.Policies, config, r.mgr.election.fence.leading)
 	if err != nil {
 		return err
 	}

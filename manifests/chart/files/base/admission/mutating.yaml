@@ -38,7 +38,7 @@ webhooks:
           'fargate.amazonaws.com/pod-sg', 'berth.dev/groups', 'berth.dev/hold',
           'berth.dev/since', 'berth.dev/network'].exists(protectedKey,
           protectedKey in object.metadata.annotations) ||
-          ['berth.dev/lane', 'berth.dev/group-set'].exists(label, object.metadata.?labels[?label].hasValue()) ||
+          object.metadata.?labels.orValue({}).exists(label, label in ['berth.dev/lane', 'berth.dev/group-set'] || label.startsWith('free.berth.dev/')) ||
           object.metadata.?annotations[?'k8s.amazonaws.com/nicConfig'].orValue('multi-nic-attachment') != 'multi-nic-attachment'
       - name: not-berth
         expression: request.userInfo.username != 'system:serviceaccount:berth-system:berth'
@@ -59,6 +59,27 @@ webhooks:
         - {key: kubernetes.io/metadata.name, operator: NotIn, values: [berth-system]}
     failurePolicy: Ignore
     # A second call would treat the first call's annotation as forged.
+    reinvocationPolicy: Never
+    sideEffects: NoneOnDryRun
+    timeoutSeconds: 8
+
+  # Asks again if the entry above has added nothing, perhaps because it failed open. So it must come after that entry.
+  # As shipped, it has no rules and matches nothing. Berth adds the rules, and a selector of the namespaces
+  # where it is refusing a pod. Otherwise an outage would bind those pods, and they would fill the nodes.
+  - name: refused-binding.berth.dev
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service: {namespace: berth-system, name: berth, port: 443, path: /mutate-v1-binding}
+    matchConditions:
+      - name: not-a-system-pod
+        expression: "!(request.namespace in ['kube-system', 'berth-system'])"
+      - name: no-protected-annotation
+        expression: >-
+          ['vpc.amazonaws.com/pod-eni', 'vpc.amazonaws.com/PrivateIPv4Address', 'berth.dev/address',
+          'fargate.amazonaws.com/pod-sg', 'berth.dev/groups', 'berth.dev/hold',
+          'berth.dev/since', 'berth.dev/network'].all(protectedKey,
+          !object.metadata.?annotations[?protectedKey].hasValue())
+    failurePolicy: Fail
     reinvocationPolicy: Never
     sideEffects: NoneOnDryRun
     timeoutSeconds: 8
