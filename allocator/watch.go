@@ -140,7 +140,7 @@ func (a *Allocator) queueInstance(p *running, instance string) {
 
 // queueDeferred queues the pods on a node that are still without their address.
 func (a *Allocator) queueDeferred(node string) {
-	for _, pod := range a.View.PodsOn(node) {
+	for _, pod := range a.View.PodsWithoutAddressOn(node) {
 		if p := a.providerFor(pod); p != nil && pod.Annotations[p.Resource().Annotation()] == "" {
 			a.pods.Add(jobFor(pod))
 		}

@@ -6,7 +6,7 @@ import (
 )
 
 // pace sets the time between passes over the pools from the cost of the last pass, which grows with the ledger.
-// The passes use at most about 5% of a core while Slots change, and 0.5% when idle.
+// The passes use at most about 5% of a core while Slots change, and much less when idle.
 type pace struct{ cost atomic.Int64 }
 
 func (p *pace) took(d time.Duration) { p.cost.Store(int64(d)) }
@@ -17,4 +17,6 @@ func (p *pace) delay() time.Duration {
 }
 
 // interval is the time between passes when nothing changes. Those passes notice timeouts.
-func (p *pace) interval() time.Duration { return max(10*p.delay(), 2*time.Second) }
+func (p *pace) interval() time.Duration {
+	return min(max(500*time.Duration(p.cost.Load()), 2*time.Second), time.Minute)
+}

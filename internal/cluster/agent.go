@@ -21,9 +21,9 @@ func AgentReady(pod *corev1.Pod) bool {
 	})
 }
 
-func nodeOfAgent(pod *corev1.Pod) string {
-	if IsAgent(pod) {
-		return pod.Spec.NodeName
+func nodeOfAgent(pod *PackedPod) string {
+	if pod.rest.Namespace == metav1.NamespaceSystem && IsAgent(pod.Pod()) {
+		return pod.node.Value()
 	}
 	return ""
 }

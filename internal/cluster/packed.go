@@ -5,6 +5,8 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"strings"
+	"sync"
 	"sync/atomic"
 	"unique"
 
@@ -23,8 +25,9 @@ type PackedPod struct {
 	created           metav1.Time
 	node              unique.Handle[string]
 	annotations       []annotation
-	// address is the IP in the annotation of a bound pod.
-	address string
+	// address, eni and vlan are from the annotation of a bound pod, which is slow to parse.
+	address, eni string
+	vlan         int32
 	// These three are shared. rest has every field that is not named here.
 	labels map[string]string
 	owner  *[1]metav1.OwnerReference
@@ -50,10 +53,27 @@ func (p *PackedPod) Pod() *corev1.Pod {
 	return &pod
 }
 
-// GetObjectMeta gives an informer the pod's key and version.
-func (p *PackedPod) GetObjectMeta() metav1.Object {
-	return &metav1.ObjectMeta{Namespace: p.rest.Namespace, Name: p.name, UID: p.uid, ResourceVersion: p.version}
+// Address returns the IP in a bound pod's annotation, and the ENI whose groups apply to it. Either may be empty.
+func (p *PackedPod) Address() (ip, eni string) { return p.address, p.eni }
+
+func (p *PackedPod) annotation(key string) string {
+	if i := slices.IndexFunc(p.annotations, func(a annotation) bool { return a.key == key }); i >= 0 {
+		return p.annotations[i].value
+	}
+	return ""
 }
+
+// GetObjectMeta gives an informer the pod's key and version. The informer asks several times for each pod.
+func (p *PackedPod) GetObjectMeta() metav1.Object { return packedMeta{&p.rest.ObjectMeta, p} }
+
+type packedMeta struct {
+	*metav1.ObjectMeta
+	pod *PackedPod
+}
+
+func (m packedMeta) GetName() string            { return m.pod.name }
+func (m packedMeta) GetUID() types.UID          { return m.pod.uid }
+func (m packedMeta) GetResourceVersion() string { return m.pod.version }
 
 // concernsBerth reports whether the pod has a request, an annotation or a finalizer that concerns Berth.
 func (p *PackedPod) concernsBerth() bool {
@@ -67,11 +87,16 @@ type Packer struct {
 	byTraits [1024]atomic.Pointer[corev1.Pod]
 }
 
-var packerSeed = maphash.MakeSeed()
+var (
+	packerSeed = maphash.MakeSeed()
+	// unusedPods saves making a corev1.Pod for the many pods that share another's.
+	unusedPods = sync.Pool{New: func() any { return new(corev1.Pod) }}
+)
 
 // Pack strips a pod, and leaves its argument unchanged.
 func (k *Packer) Pack(full *corev1.Pod) *PackedPod {
-	rest := stripPod(full)
+	rest, _ := unusedPods.Get().(*corev1.Pod)
+	stripPodInto(rest, full)
 	p := &PackedPod{
 		name: rest.Name, version: rest.ResourceVersion, ip: rest.Status.PodIP, uid: rest.UID, created: rest.CreationTimestamp,
 		node: unique.Make(rest.Spec.NodeName), labels: rest.Labels, rest: rest,
@@ -83,8 +108,11 @@ func (k *Packer) Pack(full *corev1.Pod) *PackedPod {
 		}
 	}
 	if rest.Spec.NodeName != "" && p.annotations != nil {
-		if p.address = api.AddressOf(rest).IP; p.address == p.ip {
-			p.address = p.ip // One copy serves both.
+		address := api.AddressOf(rest)
+		text := rest.Annotations[address.Resource.Annotation()]
+		p.address, p.eni, p.vlan = within(text, address.IP), within(text, address.Interface()), address.VLAN
+		if p.ip == p.address {
+			p.ip = p.address // One copy serves both.
 		}
 	}
 	family := rest.Namespace
@@ -101,8 +129,19 @@ func (k *Packer) Pack(full *corev1.Pod) *PackedPod {
 	if p.rest == rest {
 		p.rest = k.similar(rest)
 	}
+	if p.rest != rest {
+		unusedPods.Put(rest)
+	}
 	recent.Store(p)
 	return p
+}
+
+// within returns part, in the memory of text if text contains it.
+func within(text, part string) string {
+	if at := strings.Index(text, part); at >= 0 {
+		return text[at : at+len(part)]
+	}
+	return part
 }
 
 func (p *PackedPod) share(sibling *PackedPod) {

@@ -18,11 +18,11 @@ func bindingRefused(pod *corev1.Pod) bool {
 	})
 }
 
-func indexByRefusal(obj any) ([]string, error) {
-	if pod, ok := obj.(*PackedPod); ok && bindingRefused(pod.rest) {
-		return []string{pod.rest.Namespace}, nil
+func namespaceIfRefused(pod *PackedPod) string {
+	if bindingRefused(pod.rest) {
+		return pod.rest.Namespace
 	}
-	return nil, nil
+	return ""
 }
 
 // NamespacesWithRefusedPods returns, sorted, the namespaces in which a pod waits because Berth refused its binding.

@@ -21,10 +21,10 @@ func TestWhichPodsCountAsRefused(t *testing.T) {
 		"no node fits":          {message: "0/3 nodes are available"},
 	} {
 		pod := &corev1.Pod{Status: corev1.PodStatus{Conditions: []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Message: c.message}}}}
-		if c.deleted {
+		if pod.Namespace = "team"; c.deleted {
 			pod.DeletionTimestamp = new(metav1.Now())
 		}
-		if listed, _ := indexByRefusal(new(Packer).Pack(pod)); (len(listed) > 0) != c.want {
+		if listed := namespaceIfRefused(new(Packer).Pack(pod)); (listed != "") != c.want {
 			t.Errorf("%s: listed under %q, want listed: %t", name, listed, c.want)
 		}
 	}

@@ -3,15 +3,12 @@ package cluster
 import (
 	"context"
 	"io"
-	"net/http"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
 	toolscache "k8s.io/client-go/tools/cache"
-	"k8s.io/klog/v2"
 	"sigs.k8s.io/json"
 
 	"berth.dev/berth/api/v1alpha1"
@@ -22,14 +19,7 @@ func withSlotDecoder(source toolscache.ListerWatcher, client rest.Interface) too
 	return &toolscache.ListWatch{
 		ListWithContextFunc: toolscache.ToListerWatcherWithContext(source).ListWithContext,
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-			options.Watch = true
-			body, err := client.Get().AbsPath("/apis", v1alpha1.GroupVersion.String(), "slots").SetHeader("Accept", runtime.ContentTypeJSON).
-				VersionedParams(&options, metav1.ParameterCodec).Stream(ctx)
-			if err != nil {
-				return nil, err
-			}
-			reporter := apierrors.NewClientErrorReporter(http.StatusInternalServerError, http.MethodGet, "ClientWatchDecoding")
-			return watch.NewStreamWatcherWithLogger(klog.FromContext(ctx), newSlotDecoder(body), reporter), nil
+			return watchWith(ctx, client.Get().AbsPath("/apis", v1alpha1.GroupVersion.String(), "slots"), options, runtime.ContentTypeJSON, newSlotDecoder)
 		},
 	}
 }
@@ -40,7 +30,7 @@ type slotDecoder struct {
 	body   io.Closer
 }
 
-func newSlotDecoder(body io.ReadCloser) slotDecoder {
+func newSlotDecoder(body io.ReadCloser) watch.Decoder {
 	return slotDecoder{json.NewDecoderCaseSensitivePreserveInts(body), body}
 }
 

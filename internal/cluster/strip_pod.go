@@ -14,7 +14,13 @@ var keptAnnotations = append(policy.ImmutableAnnotations(), api.ConsumeAnnotatio
 
 // stripPod returns the fields that Berth reads, which trimPod must keep too. It leaves its argument unchanged.
 func stripPod(pod *corev1.Pod) *corev1.Pod {
-	out := &corev1.Pod{
+	out := new(corev1.Pod)
+	stripPodInto(out, pod)
+	return out
+}
+
+func stripPodInto(out, pod *corev1.Pod) {
+	*out = corev1.Pod{
 		ObjectMeta: stripMeta(&pod.ObjectMeta),
 		Spec: corev1.PodSpec{
 			NodeName:           pod.Spec.NodeName,
@@ -54,7 +60,6 @@ func stripPod(pod *corev1.Pod) *corev1.Pod {
 			out.Status.Conditions = append(out.Status.Conditions, condition)
 		}
 	}
-	return out
 }
 
 // osAffinity keeps what the required node affinity says about the operating system. A term that

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -17,10 +16,19 @@ type table[T client.Object] struct {
 	informer toolscache.SharedIndexInformer
 }
 
-// index gives the value under which an object is found. Empty leaves it out.
-type index[T client.Object] func(T) string
+// index makes an indexer from a function that gives the value under which an object is found. Empty leaves it out.
+func index[T any](valueOf func(T) string) toolscache.IndexFunc {
+	return func(obj any) ([]string, error) {
+		if typed, ok := obj.(T); ok {
+			if value := valueOf(typed); value != "" {
+				return []string{value}, nil
+			}
+		}
+		return nil, nil
+	}
+}
 
-func newTable[T client.Object](ctx context.Context, mgr manager.Manager, obj T, indexes map[string]index[T]) (table[T], error) {
+func newTable[T client.Object](ctx context.Context, mgr manager.Manager, obj T, indexers toolscache.Indexers) (table[T], error) {
 	informer, err := mgr.GetCache().GetInformer(ctx, obj, cache.BlockUntilSynced(false))
 	if err != nil {
 		return table[T]{}, fmt.Errorf("watch %T: %w", obj, err)
@@ -28,19 +36,6 @@ func newTable[T client.Object](ctx context.Context, mgr manager.Manager, obj T, 
 	shared, ok := informer.(toolscache.SharedIndexInformer)
 	if !ok {
 		return table[T]{}, fmt.Errorf("watch %T: the manager's cache must cover all namespaces", obj)
-	}
-	indexers := toolscache.Indexers{}
-	for name, valueOf := range indexes {
-		indexers[name] = func(obj any) ([]string, error) {
-			// Most pods are in no index, and need not be unpacked.
-			if pod, ok := obj.(*PackedPod); ok && !pod.concernsBerth() && pod.rest.Namespace != metav1.NamespaceSystem {
-				return nil, nil
-			}
-			if value := valueOf(as[T](obj)); value != "" {
-				return []string{value}, nil
-			}
-			return nil, nil
-		}
 	}
 	return table[T]{shared}, shared.AddIndexers(indexers)
 }

@@ -36,18 +36,22 @@ var (
 			"Conditions": conditionsOf(corev1.DisruptionTarget, corev1.PodReady, corev1.PodScheduled),
 		}),
 	})
-	trimList  = object("PodList", message[corev1.PodList]([]string{"ListMeta"}, map[string]trimmer{"Items": trimPod}))
-	trimEvent = message[metav1.WatchEvent]([]string{"Type"}, map[string]trimmer{
-		"Object": message[runtime.RawExtension](nil, map[string]trimmer{"Raw": object("Pod", trimPod)}),
-	})
+	trimList = object("PodList", message[corev1.PodList]([]string{"ListMeta"}, map[string]trimmer{"Items": trimPod}))
 )
 
-// object trims an object in the API server's envelope if it is of the given kind. It leaves any other, such as a Status, as it is.
-func object(kind string, trim trimmer) trimmer {
-	const magic = "k8s\x00"
-	envelope := message[runtime.Unknown]([]string{"TypeMeta", "ContentEncoding", "ContentType"}, map[string]trimmer{"Raw": trim})
+// magic starts the envelope in which the API server sends an object.
+const magic = "k8s\x00"
+
+// envelopeOf returns how the envelope of a core kind starts.
+func envelopeOf(kind string) []byte {
 	typeMeta, _ := (&runtime.TypeMeta{APIVersion: "v1", Kind: kind}).Marshal() // It only copies.
-	start := protowire.AppendBytes(protowire.AppendTag([]byte(magic), 1, protowire.BytesType), typeMeta)
+	return protowire.AppendBytes(protowire.AppendTag([]byte(magic), 1, protowire.BytesType), typeMeta)
+}
+
+// object trims an object in its envelope if it is of the given kind. It leaves any other, such as a Status, as it is.
+func object(kind string, trim trimmer) trimmer {
+	envelope := message[runtime.Unknown]([]string{"TypeMeta", "ContentEncoding", "ContentType"}, map[string]trimmer{"Raw": trim})
+	start := envelopeOf(kind)
 	return func(dst, src []byte) []byte {
 		if !bytes.HasPrefix(src, start) {
 			return whole(dst, src)

@@ -1,6 +1,10 @@
 package cluster
 
 import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"io"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -8,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/kubernetes/scheme"
 	"sigs.k8s.io/randfill"
 
@@ -47,13 +52,19 @@ func TestTrimmingKeepsAllThatIsStored(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	throughWatch := func(obj, into runtime.Object) {
-		var event metav1.WatchEvent
-		frame, _ := (&metav1.WatchEvent{Type: "ADDED", Object: runtime.RawExtension{Raw: encode(obj)}}).Marshal()
-		decode(trimmed.StreamSerializer.Serializer, frame, &event)
-		if decode(trimmed.Serializer, event.Object.Raw, into); event.Type != "ADDED" {
-			t.Errorf("the event's type is %q", event.Type)
+	eventOf := func(obj runtime.Object) []byte {
+		event, _ := (&metav1.WatchEvent{Type: "ADDED", Object: runtime.RawExtension{Raw: encode(obj)}}).Marshal()
+		return append(binary.BigEndian.AppendUint32(nil, uint32(len(event))), event...)
+	}
+	var stream bytes.Buffer
+	events := newPodDecoder(io.NopCloser(&stream))
+	throughWatch := func(obj runtime.Object) runtime.Object {
+		stream.Write(eventOf(obj))
+		kind, got, err := events.Decode()
+		if kind != watch.Added || err != nil {
+			t.Fatalf("got an event of type %q, and %v", kind, err)
 		}
+		return got
 	}
 
 	var want, listed corev1.PodList
@@ -62,19 +73,25 @@ func TestTrimmingKeepsAllThatIsStored(t *testing.T) {
 	if decode(trimmed.Serializer, data, &listed); listed.Continue != "next" || len(listed.Items) != len(want.Items) {
 		t.Fatalf("the list has %d pods and %+v", len(listed.Items), listed.ListMeta)
 	}
+	// All are decoded before any is compared, because the decoder reuses its buffers.
+	watched := make([]*corev1.Pod, len(want.Items))
 	for i := range want.Items {
-		var watched corev1.Pod
-		throughWatch(&want.Items[i], &watched)
-		for _, got := range []*corev1.Pod{&listed.Items[i], &watched} {
+		watched[i] = as[*corev1.Pod](throughWatch(&want.Items[i]))
+	}
+	for i := range want.Items {
+		for _, got := range []*corev1.Pod{&listed.Items[i], watched[i]} {
 			if d := cmp.Diff(stripPod(&want.Items[i]), stripPod(got)); d != "" || got.Spec.Volumes != nil {
 				t.Fatalf("pod %d has %d volumes, and differs: %s", i, len(got.Spec.Volumes), d)
 			}
 		}
 	}
 
-	var status metav1.Status
-	if throughWatch(&metav1.Status{Code: 410, Message: "too old"}, &status); status.Code != 410 || status.Message != "too old" {
+	if status := as[*metav1.Status](throughWatch(&metav1.Status{Code: 410, Message: "too old"})); status.Code != 410 || status.Message != "too old" {
 		t.Errorf("a watch's error became %+v", status)
+	}
+	stream.Write(eventOf(&want.Items[0])[:100])
+	if _, _, err := events.Decode(); !errors.Is(err, io.ErrUnexpectedEOF) {
+		t.Errorf("a part of an event gives %v", err)
 	}
 	if _, _, err := trimmed.Serializer.Decode(data[:len(data)/2], nil, &listed); err == nil {
 		t.Error("half a list is no error")

@@ -52,30 +52,27 @@ type View struct {
 // New returns the view of a manager made with CacheOptions. It fills once the manager starts.
 func New(ctx context.Context, mgr manager.Manager) (*View, error) {
 	v := &View{live: mgr.GetAPIReader()}
-	var errs [6]error
-	v.pods, errs[0] = newTable(ctx, mgr, &corev1.Pod{}, map[string]index[*corev1.Pod]{
-		byNode:  nodeOfRequester,
-		byAgent: nodeOfAgent,
-		byHold:  func(pod *corev1.Pod) string { return pod.Annotations[api.HoldAnnotation] },
+	var errs [5]error
+	v.pods, errs[0] = newTable(ctx, mgr, &corev1.Pod{}, toolscache.Indexers{
+		byNode: index(nodeOfRequester), byAgent: index(nodeOfAgent), byIP: index(ipGroupOf), byRefusal: index(namespaceIfRefused),
+		byHold: index(func(pod *PackedPod) string { return pod.annotation(api.HoldAnnotation) }),
 	})
-	v.nodes, errs[1] = newTable(ctx, mgr, &corev1.Node{}, map[string]index[*corev1.Node]{
-		byInstance: func(node *corev1.Node) string { id, _, _ := InstanceOf(node); return id },
+	v.nodes, errs[1] = newTable(ctx, mgr, &corev1.Node{}, toolscache.Indexers{
+		byInstance: index(func(node *corev1.Node) string { id, _, _ := InstanceOf(node); return id }),
 	})
 	v.accounts, errs[2] = newTable(ctx, mgr, &corev1.ServiceAccount{}, nil)
 	v.namespaces, errs[3] = newTable(ctx, mgr, &corev1.Namespace{}, nil)
 	v.runtimes, errs[4] = newTable(ctx, mgr, &nodev1.RuntimeClass{}, nil)
-	if errs[0] == nil {
-		errs[5] = v.pods.informer.AddIndexers(toolscache.Indexers{byIP: indexByIP, byRefusal: indexByRefusal})
-	}
 	if err := errors.Join(errs[:]...); err != nil {
 		return nil, err
 	}
 	return v, nil
 }
 
-func nodeOfRequester(pod *corev1.Pod) string {
-	if api.KindRequestedBy(pod) != nil {
-		return pod.Spec.NodeName
+func nodeOfRequester(pod *PackedPod) string {
+	// A kind without an extended resource is requested by an annotation.
+	if api.KindRequestedBy(pod.rest) != nil || pod.annotation(api.NetworkAnnotation) != "" && api.KindRequestedBy(pod.Pod()) != nil {
+		return pod.node.Value()
 	}
 	return ""
 }

@@ -2,12 +2,10 @@ package drift
 
 import (
 	"context"
-	"maps"
 	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"berth.dev/berth/api"
@@ -47,25 +45,39 @@ func (o *ec2Groups) wrote(eni string, groups api.GroupSet, now time.Time) {
 	o.written[eni] = write{groups, now}
 }
 
-// replace stores a listing that began at the given time.
-func (o *ec2Groups) replace(listed map[string]api.GroupSet, began time.Time) {
+// replace stores a listing that began at the given time, and returns the ENIs whose known groups have changed.
+func (o *ec2Groups) replace(listed map[string]api.GroupSet, began time.Time) (changed map[string]bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	changed = map[string]bool{}
+	for _, listing := range []map[string]api.GroupSet{o.listed, listed} {
+		for eni := range listing {
+			if !listed[eni].Equal(o.listed[eni]) {
+				changed[eni] = true
+			}
+		}
+	}
 	o.listed = listed
-	maps.DeleteFunc(o.written, func(eni string, w write) bool {
-		return began.After(w.at) && listed[eni].Equal(w.groups) || began.Sub(w.at) > maxLag
-	})
+	for eni, w := range o.written {
+		shown := listed[eni].Equal(w.groups)
+		delete(changed, eni)
+		if began.After(w.at) && shown || began.Sub(w.at) > maxLag {
+			if delete(o.written, eni); !shown {
+				changed[eni] = true
+			}
+		}
+	}
+	return changed
 }
 
 // readEC2 lists the ENIs, if any pod has one, and queues the pods whose groups have changed.
 func (a *Auditor) readEC2(ctx context.Context) {
-	before := map[string]api.GroupSet{}
-	for pod := range a.View.EachAddressedPod() {
-		if eni := eniOf(pod); eni != "" && Running(pod) {
-			before[eni] = a.enis.of(eni)
-		}
+	hasENIs := false
+	for range a.View.EachPodENI() {
+		hasENIs = true
+		break
 	}
-	if len(before) == 0 {
+	if !hasENIs {
 		return
 	}
 	began := time.Now()
@@ -76,10 +88,13 @@ func (a *Auditor) readEC2(ctx context.Context) {
 		}
 		return
 	}
-	a.enis.replace(listed, began)
-	for pod := range a.View.EachAddressedPod() {
-		if eni := eniOf(pod); !a.enis.of(eni).Equal(before[eni]) {
-			a.queue.Add(client.ObjectKeyFromObject(pod))
+	changed := a.enis.replace(listed, began)
+	if len(changed) == 0 {
+		return
+	}
+	for pod, eni := range a.View.EachPodENI() {
+		if changed[eni] {
+			a.queue.Add(pod)
 		}
 	}
 }

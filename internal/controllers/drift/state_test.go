@@ -72,9 +72,10 @@ func TestStaleListingDoesNotHideAWrite(t *testing.T) {
 	var o ec2Groups
 	list := func(groups string, began time.Duration, want string) {
 		t.Helper()
-		o.replace(map[string]api.GroupSet{"eni": {groups}}, epoch.Add(began))
-		if got := o.of("eni").String(); got != want {
-			t.Errorf("after a listing of %s at %s the ENI has %s, want %s", groups, began, got, want)
+		before := o.of("eni").String()
+		changed := o.replace(map[string]api.GroupSet{"eni": {groups}}, epoch.Add(began))
+		if got := o.of("eni").String(); got != want || changed["eni"] != (got != before) {
+			t.Errorf("after a listing of %s at %s the ENI has %s (changed: %t), want %s", groups, began, got, changed["eni"], want)
 		}
 	}
 	o.wrote("eni", api.GroupSet{"new"}, epoch)

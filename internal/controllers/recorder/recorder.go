@@ -186,10 +186,13 @@ func (r *Recorder) write(line history.Line) error {
 
 // spanOf returns nil for a pod that has no address. justServed means that it had none a moment ago.
 func (r *Recorder) spanOf(ctx context.Context, pod *corev1.Pod, justServed bool) *span {
-	if pod.Spec.NodeName == "" || api.AddressOf(pod).IP == "" {
+	if pod.Spec.NodeName == "" {
 		return nil
 	}
 	s := &span{pod: r.Pods.Pack(pod)}
+	if ip, _ := s.pod.Address(); ip == "" {
+		return nil
+	}
 	s.from, s.estimated = startOf(pod, justServed, time.Now())
 	if groups := api.ParseGroupSet(pod.Annotations[api.GroupsAnnotation]); len(groups) > 0 {
 		// The names are left out if the policies cannot be read, or have changed since they gave these groups.

@@ -65,10 +65,10 @@ func (s *span) unwritten() (events []history.Event) {
 
 func (s *span) line(event history.Event) history.Line {
 	pod := s.pod.Pod()
-	address := api.AddressOf(pod)
+	ip, eni := s.pod.Address()
 	out := &history.Span{
 		Namespace: pod.Namespace, Pod: pod.Name, UID: pod.UID, ServiceAccount: policy.AccountName(&pod.Spec), Owner: cluster.OwnerOf(pod),
-		Node: pod.Spec.NodeName, IP: address.IP, ENI: address.Interface(),
+		Node: pod.Spec.NodeName, IP: ip, ENI: eni,
 		Groups:   append(api.GroupSet{}, api.ParseGroupSet(pod.Annotations[api.GroupsAnnotation])...),
 		Policies: append([]string{}, s.policies...),
 		From:     s.from.UTC(), FromEstimated: s.estimated,
