@@ -78,7 +78,7 @@ func byID[T any](ids []string, name string, describe func(types.Filter) ([]T, er
 // Instances describes those of the given instances that EC2 knows.
 func (c *Client) Instances(ctx context.Context, ids ...string) ([]Instance, error) {
 	return byID(ids, "instance-id", func(f types.Filter) ([]Instance, error) {
-		return list(ctx, c, DescribeInstances, (*sdk.Client).DescribeInstances, func(token *string) *sdk.DescribeInstancesInput {
+		return list(ctx, c, DescribeInstances, describeInstances, func(token *string) *sdk.DescribeInstancesInput {
 			return &sdk.DescribeInstancesInput{Filters: []types.Filter{f}, MaxResults: aws.Int32(pageSize), NextToken: token}
 		}, func(out *sdk.DescribeInstancesOutput) (page []Instance, next *string) {
 			for _, reservation := range out.Reservations {
@@ -125,7 +125,7 @@ func (c *Client) interfaces(ctx context.Context, f types.Filter) ([]Interface, e
 	if err != nil {
 		return nil, err
 	}
-	return list(ctx, c, DescribeInterfaces, (*sdk.Client).DescribeNetworkInterfaces, func(token *string) *sdk.DescribeNetworkInterfacesInput {
+	return list(ctx, c, DescribeInterfaces, describeInterfaces, func(token *string) *sdk.DescribeNetworkInterfacesInput {
 		return &sdk.DescribeNetworkInterfacesInput{Filters: []types.Filter{filter("vpc-id", vpc), f}, MaxResults: aws.Int32(pageSize), NextToken: token}
 	}, func(out *sdk.DescribeNetworkInterfacesOutput) ([]Interface, *string) {
 		return convert(out.NetworkInterfaces, interfaceOf), out.NextToken

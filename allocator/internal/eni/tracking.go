@@ -1,6 +1,7 @@
 package eni
 
 import (
+	"cmp"
 	"context"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -16,6 +17,8 @@ import (
 // It is not a field, because older replicas drop the fields that they do not know.
 // Without it, a NodeRecord's timeouts are unknown and a Slot's are the defaults.
 const trackingAnnotation = "berth.dev/connection-tracking"
+
+var defaultTracking = ec2.ConnectionTracking{}.String()
 
 // StoredTracking returns the timeouts that are recorded on a Slot or NodeRecord.
 func StoredTracking(meta *metav1.ObjectMeta) (_ ec2.ConnectionTracking, stored bool) {
@@ -38,6 +41,10 @@ func SetNodeTracking(record *v1alpha1.NodeRecord, instance ec2.Instance) {
 
 // TrackingDiffers reports whether a Slot's ENI is known to have other timeouts than a node.
 func TrackingDiffers(slot *v1alpha1.Slot, record *v1alpha1.NodeRecord) bool {
+	// Each change to a node checks all its Slots, so the usual case is decided without parsing.
+	if cmp.Or(slot.Annotations[trackingAnnotation], defaultTracking) == record.Annotations[trackingAnnotation] {
+		return false
+	}
 	have, _ := StoredTracking(&slot.ObjectMeta)
 	want, known := StoredTracking(&record.ObjectMeta)
 	return slot.Status.Interface != "" && known && have != want
