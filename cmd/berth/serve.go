@@ -55,7 +55,7 @@ func newServe() *cobra.Command {
 	f.StringVar(&opts.HealthAddress, "health-address", opts.HealthAddress, "address of /readyz and /healthz")
 	f.StringVar(&opts.MetricsAddress, "metrics-address", opts.MetricsAddress, "address of metrics and introspection, or 0 for none; any address but loopback requires HTTPS and a bearer token")
 	f.BoolVar(&opts.MetricsAuth, "metrics-auth", false, "require HTTPS and a bearer token for metrics on loopback too")
-	f.BoolVar(&opts.Profiling, "profiling", false, "serve /debug/pprof/ on the metrics address, and the webhook /do-nothing as a baseline for benchmarks")
+	f.BoolVar(&opts.Profiling, "profiling", false, "serve /debug/pprof/ on the metrics address, and the webhooks /do-nothing and /only-annotate as baselines for benchmarks")
 	f.StringSliceVar(&opts.TLS.Hosts, "tls-host", nil, "additional DNS name or IP address for the serving certificate; may be repeated")
 	f.StringVar(&opts.TLS.Dir, "tls-dir", "", "folder with a tls.crt and tls.key to serve, instead of a certificate from Berth's own CA")
 	f.StringVar(&opts.ClientCAFile, "client-ca-file", "", "PEM file of CAs; the webhooks then answer only clients with a certificate from one of them. Do not use on EKS, whose API server sends no certificate")

@@ -113,18 +113,21 @@ func bindings(s, other *e2e.Scene, nodes []string) {
 		pods := unbound(in, len(nodes), "web")
 		return func(i int) error { return bind(s.Ctx, s, pods[i], nodes[i]) }
 	}
-	requests := []func(int) error{binder(s), binder(withoutBerth(s)), binder(other), binder(throughNothing(s)), slotWriter(s)}
-	before, wait := berthMetrics(s), profiling(s, "bind", 5*settle*time.Duration(len(nodes)))
+	requests := []func(int) error{
+		binder(s), binder(withoutBerth(s)), binder(other), binder(through(s, nothingNamespace)), slotWriter(s), binder(through(s, annotateNamespace)),
+	}
+	before, wait := berthMetrics(s), profiling(s, "bind", settle*time.Duration(len(requests)*len(nodes)))
 	times := interleave(s, len(nodes), requests...)
 	wait()
 	after := berthMetrics(s)
 	s.Must(e2e.Equal(after.Since(before, "berth_answers_total", served, `source="node"`), float64(len(nodes))))
 	s.Must(e2e.Equal(after.Since(before, "berth_admission_duration_seconds_count", `webhook="mutate-v1-binding"`), float64(2*len(nodes))))
-	floor := make(report.Sample, len(nodes))
+	floor, annotated := make(report.Sample, len(nodes)), make(report.Sample, len(nodes))
 	for round := range floor {
-		floor[round] = times[3][round] + times[4][round]
+		floor[round], annotated[round] = times[3][round]+times[4][round], times[5][round]+times[4][round]
 	}
 	record("bind", medians("Binding to a ready Slot", "a binding through a do-nothing webhook, plus one write of a Slot", 1.1, times[0], floor))
+	record("bind", report.Row{Work: "The same, against that floor with a webhook that adds one annotation", Measured: report.Against(times[0].Median(), annotated.Median())})
 	record("bind", report.Row{Work: "The same, against a plain binding", Measured: report.Against(times[0].Median(), times[1].Median())})
 	record("other", medians("Binding a pod that is not Berth's", "through a do-nothing webhook", 1.1, times[2], times[3]))
 }

@@ -81,15 +81,17 @@ func associationFloor(pods int) time.Duration {
 
 // race times one batch with Berth, one without, and one with the least that Berth must add. Another side goes first in each round.
 type race struct {
-	plain, nothing     *e2e.Scene
+	plain, patched     *e2e.Scene
 	with, bare, floor  report.Sample
 	asked, ready, lost float64
 	cpu                time.Duration
 }
 
-func newRace(s *e2e.Scene) *race { return &race{plain: withoutBerth(s), nothing: throughNothing(s)} }
+func newRace(s *e2e.Scene) *race {
+	return &race{plain: withoutBerth(s), patched: through(s, annotateNamespace)}
+}
 
-// timeFloor runs plain pods through do-nothing webhooks, and writes one spare Slot for each.
+// timeFloor runs plain pods through webhooks that only add an annotation, and writes one spare Slot for each.
 func (r *race) timeFloor(s *e2e.Scene) time.Duration {
 	spares := slices.DeleteFunc(s.Slots(), func(slot v1alpha1.Slot) bool { return slot.Status.Phase != v1alpha1.Ready })
 	var writing sync.WaitGroup
@@ -101,7 +103,7 @@ func (r *race) timeFloor(s *e2e.Scene) time.Duration {
 			return s.Client.Update(ctx, slot)
 		})
 	})
-	return timeUntil(r.nothing, running, batch(s, r.nothing)...)
+	return timeUntil(r.patched, running, batch(s, r.patched)...)
 }
 
 func (r *race) round(name string, s *e2e.Scene, options ...e2e.PodOption) {
@@ -116,7 +118,7 @@ func (r *race) round(name string, s *e2e.Scene, options ...e2e.PodOption) {
 			continue
 		case 1:
 			r.floor = append(r.floor, r.timeFloor(s))
-			deletePods(r.nothing)
+			deletePods(r.patched)
 			continue
 		}
 		before, cpu, wait := berthMetrics(s), usageOf(s).cpu, profiling(s, name, 4*time.Second)
@@ -141,7 +143,7 @@ func (r *race) record(name, work string) {
 		Measured: fmt.Sprintf("%s; %.0f%% found an ENI on their node", report.Against(with, bare), 100*r.ready/r.asked),
 	})
 	record(name, report.Row{
-		Work: "Their floor: plain pods with three calls to a do-nothing webhook and one write of a Slot each", Measured: report.Against(r.floor.Median(), bare),
+		Work: "Their floor: plain pods with three webhook calls, two of which add an annotation, and one write of a Slot each", Measured: report.Against(r.floor.Median(), bare),
 	})
 }
 

@@ -23,7 +23,7 @@ import (
 )
 
 // The namespaces of the baselines. None of Berth's admission applies in them.
-const plainNamespace, nothingNamespace = "plain", "do-nothing"
+const plainNamespace, nothingNamespace, annotateNamespace = "plain", "do-nothing", "only-annotate"
 
 // start returns a cluster with Berth's default settings and no nodes, whose EC2 takes its usual time.
 func start(tb testing.TB, configure ...func(*sandbox.Options)) *e2e.Cluster {
@@ -70,7 +70,7 @@ func beside(s *e2e.Scene, namespace string) *e2e.Scene {
 func withoutBerth(s *e2e.Scene) *e2e.Scene {
 	exempt := func(selector *metav1.LabelSelector) {
 		selector.MatchExpressions = append(selector.MatchExpressions, metav1.LabelSelectorRequirement{
-			Key: corev1.LabelMetadataName, Operator: metav1.LabelSelectorOpNotIn, Values: []string{plainNamespace, nothingNamespace},
+			Key: corev1.LabelMetadataName, Operator: metav1.LabelSelectorOpNotIn, Values: []string{plainNamespace, nothingNamespace, annotateNamespace},
 		})
 	}
 	var (
@@ -114,11 +114,14 @@ func withoutBerth(s *e2e.Scene) *e2e.Scene {
 	return plain
 }
 
-// throughNothing returns a scene in nothingNamespace, whose new pods and bindings make Berth's three calls, but to the replicas' /do-nothing.
-func throughNothing(s *e2e.Scene) *e2e.Scene {
-	const name = "do-nothing.berth.dev"
-	to := admission.WebhookClientConfig{URL: new(s.Info.Webhook + "/do-nothing"), CABundle: caBundle(s)}
-	in := &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelMetadataName: nothingNamespace}}
+// through returns a scene in nothingNamespace or annotateNamespace. Its new pods and bindings make Berth's three calls,
+// but the mutating ones go to the replicas' route of that name, and the validating one to /do-nothing.
+func through(s *e2e.Scene, namespace string) *e2e.Scene {
+	name := namespace + ".berth.dev"
+	to := func(route string) admission.WebhookClientConfig {
+		return admission.WebhookClientConfig{URL: new(s.Info.Webhook + "/" + route), CABundle: caBundle(s)}
+	}
+	in := &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelMetadataName: namespace}}
 	creating := func(resources ...string) []admission.RuleWithOperations {
 		return []admission.RuleWithOperations{{
 			Operations: []admission.OperationType{admission.Create},
@@ -128,23 +131,23 @@ func throughNothing(s *e2e.Scene) *e2e.Scene {
 	versions, none := []string{"v1"}, new(admission.SideEffectClassNone)
 	for _, config := range []client.Object{
 		&admission.ValidatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: name}, Webhooks: []admission.ValidatingWebhook{{
-			Name: name, AdmissionReviewVersions: versions, SideEffects: none, ClientConfig: to, NamespaceSelector: in, Rules: creating("pods"),
+			Name: name, AdmissionReviewVersions: versions, SideEffects: none, ClientConfig: to(nothingNamespace), NamespaceSelector: in, Rules: creating("pods"),
 		}}},
 		&admission.MutatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: name}, Webhooks: []admission.MutatingWebhook{{
-			Name: name, AdmissionReviewVersions: versions, SideEffects: none, ClientConfig: to, NamespaceSelector: in, Rules: creating("pods", "pods/binding"),
+			Name: name, AdmissionReviewVersions: versions, SideEffects: none, ClientConfig: to(namespace), NamespaceSelector: in, Rules: creating("pods", "pods/binding"),
 		}}},
 	} {
 		s.Must(client.IgnoreAlreadyExists(s.Client.Create(s.Ctx, config)))
 	}
-	nothing := beside(s, nothingNamespace)
-	s.Eventually("the webhook that does nothing", func() error {
-		binding := &corev1.Binding{ObjectMeta: nothing.Meta("probe"), Target: corev1.ObjectReference{Name: "probe"}}
+	scene := beside(s, namespace)
+	s.Eventually("webhook "+name, func() error {
+		binding := &corev1.Binding{ObjectMeta: scene.Meta("probe"), Target: corev1.ObjectReference{Name: "probe"}}
 		// There is no such pod, but admission comes first.
-		_ = s.Clientset.CoreV1().Pods(nothingNamespace).Bind(s.Ctx, binding, metav1.CreateOptions{})
+		_ = s.Clientset.CoreV1().Pods(namespace).Bind(s.Ctx, binding, metav1.CreateOptions{})
 		calls := apiMetrics(s).Sum("apiserver_admission_webhook_request_total", fmt.Sprintf("name=%q", name), `code="200"`)
 		return e2e.Equal(calls > 0, true)
 	})
-	return nothing
+	return scene
 }
 
 func caBundle(s *e2e.Scene) []byte {

@@ -44,7 +44,7 @@ type Options struct {
 	// ClientCAFile, if set, makes the webhook port require a client certificate from one of its CAs.
 	ClientCAFile string
 
-	// Profiling adds /debug/pprof/ to the metrics server, and /do-nothing to the webhooks.
+	// Profiling adds /debug/pprof/ to the metrics server, and /do-nothing and /only-annotate to the webhooks.
 	Profiling bool
 
 	// DrainDelay is how long a replica keeps serving after it has turned unready.
