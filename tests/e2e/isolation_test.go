@@ -28,13 +28,13 @@ func TestTenantsAreIsolated(t *testing.T) {
 	// This needs the only subnet with a node, as each such subnet gets spares.
 	r.play(t, "unused sets leave others their spares", unusedSetsLeaveOthersTheirSpares)
 	r.play(t, "IAM denies one set its spares", deniedSetPausesNoOther)
-	// A binding waits only 5 s for EC2's refusal, so bursts stay out of the crowd.
+	// A binding waits only 5 s for EC2's refusal, so these do not run beside other scenes.
 	r.play(t, "a missing group", missingGroupIsRefused)
 	r.play(t, "refused pods stay unbound through an outage", refusedPodsOutlastAnOutage)
 	r.play(t, "too many groups for the account", errorIsRemembered(createENI, "SecurityGroupsPerInterfaceLimitExceeded", 50))
+	r.play(t, "IAM denies a group", errorIsRemembered(createENI, "UnauthorizedOperation", 6))
+	r.play(t, "IAM denies the association", errorIsRemembered("AssociateTrunkInterface", "UnauthorizedOperation", 1))
 	r.together(t, rigScenes{
-		"IAM denies a group":                     errorIsRemembered(createENI, "UnauthorizedOperation", 6),
-		"IAM denies the association":             errorIsRemembered("AssociateTrunkInterface", "UnauthorizedOperation", 1),
 		"bound pods of a deleted group give way": boundPodsGiveWay,
 		"many missing groups":                    manyMissingGroups,
 		"a Job's pod waits in a full subnet":     jobWaitsInAFullSubnet,

@@ -29,7 +29,7 @@ func TestANewRowReachesEveryFile(t *testing.T) {
 		path, text string
 		count      int
 	}{
-		{"manifests/base/admission/mutating.yaml", "'example.com/shared'", 1},
+		{"manifests/base/admission/mutating.yaml", "'example.com/shared'", 2},
 		{"manifests/base/admission/validating.yaml", "'example.com/shared'", 4},
 		{"manifests/base/admission/validating.yaml", "['shared-eni', 'shared'].all(knownNetwork", 1},
 		{"manifests/base/admission/without-branch/kustomization.yaml", "'example.com/shared'", 2},
