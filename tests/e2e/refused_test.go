@@ -19,7 +19,7 @@ import (
 // refusedPodsOutlastAnOutage stops Berth and loses its ledger while more pods wait, with an unknown group, than the node can carry.
 func refusedPodsOutlastAnOutage(s *rigScene) {
 	const missing = "sg-0123456789abcdef1"
-	node := s.Node(sandbox.Node{})
+	node, replicas := s.Node(sandbox.Node{}), len(s.Replicas.List())
 	other, _ := s.otherTenant()
 	s.Policy("typo", api.NewGroupSet(missing))
 	pods := s.Submit(60, "typo")
@@ -47,7 +47,7 @@ func refusedPodsOutlastAnOutage(s *rigScene) {
 	setUp := s.trap(0, hangsUnsent, func(c wireCall) bool {
 		return strings.Contains(c.action, "/noderecords") && strings.Contains(c.body, instance)
 	})
-	s.Must(s.Replicas.Scale(s.Ctx, 1))
+	s.Must(s.Replicas.Scale(s.Ctx, replicas))
 	s.admits()
 	s.Eventually("a refusal for the group", func() error {
 		err := s.Client.SubResource("binding").Create(s.Ctx, pods[0], bindingOf(pods[0], node))
@@ -65,7 +65,7 @@ func refusedPodsOutlastAnOutage(s *rigScene) {
 	s.Must(s.Replicas.Scale(s.Ctx, 0))
 	emptyListOf(s.Scene, outagepolicy.BindingWebhook)
 	s.Eventually("the pod to be bound", func() error { return e2e.Equal(s.Pods()[0].Spec.NodeName, node) })
-	s.Must(s.Replicas.Scale(s.Ctx, 1))
+	s.Must(s.Replicas.Scale(s.Ctx, replicas))
 	s.admits()
 	s.Submit(1, "typo")
 	s.bindingsFailClosed(true)
