@@ -47,7 +47,7 @@ func cacheOptions(pods toolscache.TransformFunc) cache.Options {
 		DefaultTransform:             cache.TransformStripManagedFields(),
 		ByObject: map[client.Object]cache.ByObject{
 			&corev1.Pod{}:                                 {Transform: pods},
-			&corev1.Node{}:                                {Transform: transform(stripNode)},
+			&corev1.Node{}:                                {Transform: nodeTransform()},
 			&corev1.ServiceAccount{}:                      {Transform: transform(stripServiceAccount)},
 			&corev1.Namespace{}:                           {Transform: transform(stripNamespace)},
 			&appsv1.DaemonSet{}:                           {Namespaces: map[string]cache.Config{CNIDaemonSet.Namespace: named(CNIDaemonSet.Name)}},

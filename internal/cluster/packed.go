@@ -83,15 +83,12 @@ func (p *PackedPod) concernsBerth() bool {
 // Packer remembers recent pods, so that similar ones share memory. Its size is fixed, and a collision
 // costs only the saving. The zero value is ready, and is safe for concurrent use.
 type Packer struct {
-	byOwner  [1024]atomic.Pointer[PackedPod]
-	byTraits [1024]atomic.Pointer[corev1.Pod]
+	byOwner [1024]atomic.Pointer[PackedPod]
+	rests   recent[*corev1.Pod]
 }
 
-var (
-	packerSeed = maphash.MakeSeed()
-	// unusedPods saves making a corev1.Pod for the many pods that share another's.
-	unusedPods = sync.Pool{New: func() any { return new(corev1.Pod) }}
-)
+// unusedPods saves making a corev1.Pod for the many pods that share another's.
+var unusedPods = sync.Pool{New: func() any { return new(corev1.Pod) }}
 
 // Pack strips a pod, and leaves its argument unchanged.
 func (k *Packer) Pack(full *corev1.Pod) *PackedPod {
@@ -122,17 +119,14 @@ func (k *Packer) Pack(full *corev1.Pod) *PackedPod {
 	rest.Name, rest.ResourceVersion, rest.UID, rest.CreationTimestamp = "", "", "", metav1.Time{}
 	rest.Labels, rest.Annotations, rest.OwnerReferences, rest.Spec.NodeName, rest.Status.PodIP = nil, nil, nil, "", ""
 
-	recent := &k.byOwner[maphash.String(packerSeed, family)%uint64(len(k.byOwner))]
-	if sibling := recent.Load(); sibling != nil {
+	last := &k.byOwner[maphash.String(hashSeed, family)%uint64(len(k.byOwner))]
+	if sibling := last.Load(); sibling != nil {
 		p.share(sibling)
 	}
-	if p.rest == rest {
-		p.rest = k.similar(rest)
-	}
-	if p.rest != rest {
+	if p.rest = k.rests.equal(rest); p.rest != rest {
 		unusedPods.Put(rest)
 	}
-	recent.Store(p)
+	last.Store(p)
 	return p
 }
 
@@ -151,29 +145,11 @@ func (p *PackedPod) share(sibling *PackedPod) {
 	if reflect.DeepEqual(p.owner, sibling.owner) {
 		p.owner = sibling.owner
 	}
-	if reflect.DeepEqual(p.rest, sibling.rest) {
-		p.rest = sibling.rest
-	}
 	for i, a := range p.annotations {
 		if at := slices.Index(sibling.annotations, a); at >= 0 {
 			p.annotations[i] = sibling.annotations[at]
 		}
 	}
-}
-
-// similar returns an equal value from another controller's pod, or else its argument.
-func (k *Packer) similar(rest *corev1.Pod) *corev1.Pod {
-	traits := struct {
-		namespace, account string
-		phase              corev1.PodPhase
-		finalizers         int
-	}{rest.Namespace, rest.Spec.ServiceAccountName, rest.Status.Phase, len(rest.Finalizers)}
-	recent := &k.byTraits[maphash.Comparable(packerSeed, traits)%uint64(len(k.byTraits))]
-	if other := recent.Load(); reflect.DeepEqual(rest, other) {
-		return other
-	}
-	recent.Store(rest)
-	return rest
 }
 
 func podTransform() toolscache.TransformFunc {

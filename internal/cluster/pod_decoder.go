@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"bufio"
 	"bytes"
 	"encoding/binary"
 	"io"
@@ -24,14 +23,13 @@ var (
 
 // podDecoder reads a protobuf watch of pods. It trims each pod where it lies, and client-go would first copy it twice.
 type podDecoder struct {
-	events         *bufio.Reader
+	events         io.Reader
 	body           io.Closer
 	event, trimmed []byte
 }
 
-func newPodDecoder(body io.ReadCloser) watch.Decoder {
-	// HTTP/2 answers many small reads with a frame each.
-	return &podDecoder{events: bufio.NewReaderSize(body, 64<<10), body: body}
+func newPodDecoder(events io.Reader, body io.Closer) watch.Decoder {
+	return &podDecoder{events: events, body: body}
 }
 
 func (d *podDecoder) Close() { _ = d.body.Close() }

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"bufio"
 	"context"
 	"io"
 	"net/http"
@@ -58,14 +59,15 @@ func podSource(client rest.Interface) *toolscache.ListWatch {
 }
 
 // watchWith starts a watch that has its own decoder.
-func watchWith(ctx context.Context, request *rest.Request, options metav1.ListOptions, format string, decoder func(io.ReadCloser) watch.Decoder) (watch.Interface, error) {
+func watchWith(ctx context.Context, request *rest.Request, options metav1.ListOptions, format string, decoder func(io.Reader, io.Closer) watch.Decoder) (watch.Interface, error) {
 	options.Watch = true
 	body, err := request.SetHeader("Accept", format).VersionedParams(&options, metav1.ParameterCodec).Stream(ctx)
 	if err != nil {
 		return nil, err
 	}
 	reporter := apierrors.NewClientErrorReporter(http.StatusInternalServerError, http.MethodGet, "ClientWatchDecoding")
-	return watch.NewStreamWatcherWithLogger(klog.FromContext(ctx), decoder(body), reporter), nil
+	// HTTP/2 answers many small reads with a frame each.
+	return watch.NewStreamWatcherWithLogger(klog.FromContext(ctx), decoder(bufio.NewReaderSize(body, 64<<10), body), reporter), nil
 }
 
 // queued lets a watch decode its next events while the informer packs the last ones.

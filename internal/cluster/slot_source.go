@@ -30,8 +30,8 @@ type slotDecoder struct {
 	body   io.Closer
 }
 
-func newSlotDecoder(body io.ReadCloser) watch.Decoder {
-	return slotDecoder{json.NewDecoderCaseSensitivePreserveInts(body), body}
+func newSlotDecoder(events io.Reader, body io.Closer) watch.Decoder {
+	return slotDecoder{json.NewDecoderCaseSensitivePreserveInts(events), body}
 }
 
 func (d slotDecoder) Close() { _ = d.body.Close() }

@@ -3,6 +3,7 @@ package cluster
 import (
 	"errors"
 	"io"
+	"net/http"
 	"reflect"
 	"strings"
 	"testing"
@@ -37,7 +38,7 @@ func TestSlotDecoder(t *testing.T) {
 		"an event cut short": {stream: `{"type":"ADDED","object":{"meta`, err: io.ErrUnexpectedEOF},
 	} {
 		t.Run(name, func(t *testing.T) {
-			kind, got, err := newSlotDecoder(io.NopCloser(strings.NewReader(tc.stream))).Decode()
+			kind, got, err := newSlotDecoder(strings.NewReader(tc.stream), http.NoBody).Decode()
 			if kind != tc.kind || !reflect.DeepEqual(got, tc.want) || !errors.Is(err, tc.err) {
 				t.Errorf("got %s %+v, %v; want %s %+v, %v", kind, got, err, tc.kind, tc.want, tc.err)
 			}

@@ -3,6 +3,7 @@ package cluster
 import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	toolscache "k8s.io/client-go/tools/cache"
 
 	"berth.dev/berth/api"
 )
@@ -50,6 +51,16 @@ func stripNode(node *corev1.Node) *corev1.Node {
 		out.Status.Capacity[corev1.ResourcePods] = node.Status.Capacity[corev1.ResourcePods]
 	}
 	return out
+}
+
+// nodeTransform strips nodes. Those of one instance type then have equal statuses, and share one.
+func nodeTransform() toolscache.TransformFunc {
+	statuses := new(recent[*corev1.NodeStatus])
+	return transform(func(node *corev1.Node) *corev1.Node {
+		out := stripNode(node)
+		out.Status = *statuses.equal(new(out.Status))
+		return out
+	})
 }
 
 func stripServiceAccount(account *corev1.ServiceAccount) *corev1.ServiceAccount {

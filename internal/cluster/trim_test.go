@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
+	"net/http"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -57,7 +58,7 @@ func TestTrimmingKeepsAllThatIsStored(t *testing.T) {
 		return append(binary.BigEndian.AppendUint32(nil, uint32(len(event))), event...)
 	}
 	var stream bytes.Buffer
-	events := newPodDecoder(io.NopCloser(&stream))
+	events := newPodDecoder(&stream, http.NoBody)
 	throughWatch := func(obj runtime.Object) runtime.Object {
 		stream.Write(eventOf(obj))
 		kind, got, err := events.Decode()
