@@ -29,7 +29,7 @@ const (
 	eventEvicted = "DriftEviction"
 )
 
-// longQueue is the length at which pod events wait in their informer.
+// longQueue is the length at which queueWhenShort waits.
 const longQueue = 2000
 
 // Allocator is the owner of Berth's ENIs. *allocator.Allocator documents the methods.
@@ -112,12 +112,8 @@ func (a *Auditor) watch() {
 		if cur == nil {
 			cur = old
 		}
-		// A new leader gets an add event for every pod. Queueing them all at once would grow the queue's memory for good.
-		for a.queue.Len() > longQueue && !a.queue.ShuttingDown() {
-			time.Sleep(10 * time.Millisecond)
-		}
 		if old != nil || a.canDrift(cur) {
-			a.queue.Add(client.ObjectKeyFromObject(cur))
+			a.queueWhenShort(client.ObjectKeyFromObject(cur))
 		}
 	})
 	a.View.OnServiceAccount(func(old, cur *corev1.ServiceAccount) {
@@ -137,12 +133,24 @@ func (a *Auditor) watch() {
 	})
 }
 
+// queueWhenShort waits for a short queue first. A new leader meets every pod at once, and a queue keeps the memory of its greatest length.
+func (a *Auditor) queueWhenShort(pod types.NamespacedName) {
+	for a.queue.Len() > longQueue && !a.queue.ShuttingDown() {
+		time.Sleep(10 * time.Millisecond)
+	}
+	a.queue.Add(pod)
+}
+
 func (a *Auditor) handle(ctx context.Context, key types.NamespacedName) (time.Duration, error) {
 	if key.Name != "" {
 		return 0, a.audit(ctx, key)
 	}
+	// The queue has one worker, so no pod is audited twice at once. Only retries are queued, to keep the queue small.
 	for pod := range a.View.EachPodIn(key.Namespace) {
-		a.queue.Add(client.ObjectKeyFromObject(pod))
+		key := client.ObjectKeyFromObject(pod)
+		if panics.Catch(func() error { return a.audit(ctx, key) }) != nil {
+			a.queue.Add(key)
+		}
 	}
 	return 0, nil
 }

@@ -94,7 +94,7 @@ func (a *Auditor) readEC2(ctx context.Context) {
 	}
 	for pod, eni := range a.View.EachPodENI() {
 		if changed[eni] {
-			a.queue.Add(pod)
+			a.queueWhenShort(pod)
 		}
 	}
 }

@@ -13,8 +13,8 @@ import (
 // Go lets the heap double between collections. Nearly all of a large replica's heap is caches,
 // so a heap may double only up to largeHeap, and beyond that may grow by minGrowth percent.
 const (
-	largeHeap = 368 << 20
-	minGrowth = 22
+	largeHeap = 352 << 20
+	minGrowth = 20
 )
 
 // PaceCollector adjusts the garbage collector to the size of the heap until ctx ends, unless GOGC or GOMEMLIMIT is set.
