@@ -126,6 +126,11 @@ func CheckNamespace(ctx context.Context, c *Cluster, namespace string) error {
 
 // List pages through the objects of a kind. A kind that the cluster lacks has none.
 func List[T any, P pointer[T]](ctx context.Context, c *Cluster, options ...client.ListOption) ([]*T, error) {
+	return ListIf[T, P](ctx, c, func(*T) bool { return true }, options...)
+}
+
+// ListIf is List for the objects that keep accepts. The others take memory for one page only.
+func ListIf[T any, P pointer[T]](ctx context.Context, c *Cluster, keep func(*T) bool, options ...client.ListOption) ([]*T, error) {
 	kind, err := c.GroupVersionKindFor(P(new(T)))
 	if err != nil {
 		return nil, err
@@ -147,9 +152,11 @@ func List[T any, P pointer[T]](ctx context.Context, c *Cluster, options ...clien
 		}
 		if err == nil {
 			err = meta.EachListItem(page, func(item runtime.Object) error {
-				object := item.(P)
-				object.SetManagedFields(nil)
-				all = append(all, object)
+				if keep(item.(P)) {
+					object := P(new(*item.(P))) // A pointer into the page would keep all of it.
+					object.SetManagedFields(nil)
+					all = append(all, object)
+				}
 				return nil
 			})
 		}

@@ -27,7 +27,9 @@ func Pods(ctx context.Context, c *state.Cluster, aws state.AWS, namespace string
 	if err != nil {
 		return nil, err
 	}
-	pods, err := state.List[corev1.Pod](ctx, c, client.InNamespace(namespace))
+	pods, err := state.ListIf(ctx, c, func(pod *corev1.Pod) bool {
+		return !state.Ended(pod) && (state.ENIOf(pod) != "" || rowOf(s, pod, nil) != nil)
+	}, client.InNamespace(namespace))
 	if err != nil {
 		return nil, err
 	}
@@ -38,13 +40,21 @@ func Pods(ctx context.Context, c *state.Cluster, aws state.AWS, namespace string
 	if err != nil {
 		r.Notes.Add("The groups are those that Berth recorded. Status did not read them from the ENIs, because it has no access to EC2: %v.", err)
 	}
-	for _, pod := range state.Filter(pods, func(pod *corev1.Pod) bool { return !state.Ended(pod) }) {
-		decision := s.Decide(pod)
-		if h := s.HolderOf(pod, decision, enis[state.ENIOf(pod)]); h.Resource != "" || len(h.Groups)+len(decision.Groups) > 0 || h.Drift != "" {
-			r.Pods = append(r.Pods, h)
+	for _, pod := range pods {
+		if row := rowOf(s, pod, enis[state.ENIOf(pod)]); row != nil {
+			r.Pods = append(r.Pods, *row)
 		}
 	}
 	return r, nil
+}
+
+// rowOf returns nil for a pod that is not listed. eni may be nil.
+func rowOf(s *state.Snapshot, pod *corev1.Pod, eni *state.ENI) *state.Holder {
+	decision := s.Decide(pod)
+	if h := s.HolderOf(pod, decision, eni); h.Resource != "" || len(h.Groups)+len(decision.Groups) > 0 || h.Drift != "" {
+		return &h
+	}
+	return nil
 }
 
 // Print writes a table.
