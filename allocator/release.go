@@ -12,6 +12,7 @@ import (
 	"berth.dev/berth/allocator/internal/ledger"
 	"berth.dev/berth/api"
 	"berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/cluster"
 )
 
 // ending says whether, and how, a pod has stopped needing its address.
@@ -29,7 +30,7 @@ const (
 )
 
 func endingOf(pod *corev1.Pod) ending {
-	terminal := pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+	terminal := cluster.Finished(pod)
 	deleted := pod.DeletionTimestamp != nil
 	switch {
 	case pod.Spec.NodeName == "" && (terminal || deleted):

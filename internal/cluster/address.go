@@ -44,7 +44,7 @@ func (v *View) EachPodENI() iter.Seq2[types.NamespacedName, string] {
 	return func(yield func(types.NamespacedName, string) bool) {
 		for _, obj := range v.pods.informer.GetStore().List() {
 			pod, ok := obj.(*PackedPod)
-			if !ok || pod.eni == "" || pod.rest.Status.Phase == corev1.PodSucceeded || pod.rest.Status.Phase == corev1.PodFailed {
+			if !ok || pod.eni == "" || Finished(pod.rest) {
 				continue
 			}
 			if !yield(types.NamespacedName{Namespace: pod.rest.Namespace, Name: pod.name}, pod.eni) {
@@ -52,4 +52,9 @@ func (v *View) EachPodENI() iter.Seq2[types.NamespacedName, string] {
 			}
 		}
 	}
+}
+
+// Finished reports whether a pod has reached its last phase.
+func Finished(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 }

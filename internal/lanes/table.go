@@ -31,7 +31,7 @@ func (t *Table) Observe(old, cur *corev1.Pod) {
 
 func (t *Table) count(pod *corev1.Pod, delta int) {
 	// The scheduler counts a pod until it has finished, even while it is being deleted.
-	if pod == nil || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
+	if pod == nil || cluster.Finished(pod) {
 		return
 	}
 	place, found := PlaceIn(pod.Labels)

@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"berth.dev/berth/api"
+	"berth.dev/berth/internal/cluster"
 	"berth.dev/berth/policy"
 )
 
@@ -89,8 +90,7 @@ func sharesENI(pod *corev1.Pod) bool { return requestsGroups(pod) && !api.KindRe
 
 // Running reports whether a pod is bound, and is neither terminating nor finished. Only such a pod can drift.
 func Running(pod *corev1.Pod) bool {
-	return pod.Spec.NodeName != "" && pod.DeletionTimestamp == nil &&
-		pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed
+	return pod.Spec.NodeName != "" && pod.DeletionTimestamp == nil && !cluster.Finished(pod)
 }
 
 // Compare compares a pod's groups with those that it needs. It reports no drift where it

@@ -49,7 +49,7 @@ func (e *Explainer) pod(pod *corev1.Pod) Item {
 	}
 	e.nameGroups(&item)
 	e.warnOfLanes(&item)
-	if state.Finished(pod) && pod.DeletionTimestamp == nil && item.Address != nil {
+	if cluster.Finished(pod) && pod.DeletionTimestamp == nil && item.Address != nil {
 		item.warn("the pod has ended, so another pod may have its address by now")
 	}
 	item.Problems = uncounted(e.problemsOf(pod, decision))
@@ -65,7 +65,7 @@ func (e *Explainer) problemsOf(pod *corev1.Pod, decision state.Decision) []state
 	switch resource := requestOf(pod); {
 	case pod.DeletionTimestamp != nil:
 		return e.terminating(pod)
-	case state.Finished(pod):
+	case cluster.Finished(pod):
 		return nil
 	case resource != "" && state.AddressOf(pod) == nil:
 		return e.waiting(pod, decision, resource)

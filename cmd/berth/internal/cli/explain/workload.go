@@ -13,6 +13,7 @@ import (
 	"berth.dev/berth/api"
 	"berth.dev/berth/cmd/berth/internal/cli/manifest"
 	"berth.dev/berth/cmd/berth/internal/cli/state"
+	"berth.dev/berth/internal/cluster"
 	"berth.dev/berth/policy"
 )
 
@@ -28,7 +29,7 @@ func (e *Explainer) workload(w *manifest.Workload, pods []*corev1.Pod, creators 
 	e.nameGroups(&item)
 	item.Pods = &PodCounts{}
 	for _, pod := range pods {
-		if !state.Finished(pod) {
+		if !cluster.Finished(pod) {
 			item.Pods.Total++
 		}
 		if state.PhaseOf(pod) == string(corev1.PodRunning) {

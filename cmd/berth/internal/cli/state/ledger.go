@@ -122,13 +122,8 @@ func AddressInUse(pod *corev1.Pod) *Address {
 	return AddressOf(pod)
 }
 
-// Finished reports whether a pod has reached its last phase.
-func Finished(pod *corev1.Pod) bool {
-	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
-}
-
 // Ended reports whether a pod has stopped or been force-deleted, and so no longer needs an address.
 func Ended(pod *corev1.Pod) bool {
 	forced := pod.DeletionGracePeriodSeconds != nil && *pod.DeletionGracePeriodSeconds == 0
-	return Finished(pod) || pod.DeletionTimestamp != nil && (forced || pod.Spec.NodeName == "")
+	return cluster.Finished(pod) || pod.DeletionTimestamp != nil && (forced || pod.Spec.NodeName == "")
 }

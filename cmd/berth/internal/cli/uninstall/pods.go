@@ -15,6 +15,7 @@ import (
 
 	"berth.dev/berth/api"
 	"berth.dev/berth/cmd/berth/internal/cli/state"
+	"berth.dev/berth/internal/cluster"
 )
 
 // parallel is how many writes are in flight at once.
@@ -99,7 +100,7 @@ func hasFinalizer(pod *corev1.Pod) bool { return slices.Contains(pod.Finalizers,
 
 // waiting reports whether a pod still expects an address from Berth. With Berth gone it would never get one.
 func waiting(pod *corev1.Pod) bool {
-	return hasFinalizer(pod) && api.KindRequestedBy(pod) != nil && state.AddressOf(pod) == nil && pod.DeletionTimestamp == nil && !state.Finished(pod)
+	return hasFinalizer(pod) && api.KindRequestedBy(pod) != nil && state.AddressOf(pod) == nil && pod.DeletionTimestamp == nil && !cluster.Finished(pod)
 }
 
 func replaceable(pod *corev1.Pod) bool { return waiting(pod) && metav1.GetControllerOf(pod) != nil }
