@@ -14,8 +14,8 @@ const (
 	missingGroup   = "sg-0123456789abcdef0"
 	// The noisy tenant's apps. The policy of the first names missingGroup.
 	brokenApp, validApp = 0, 1
-	// livesPerBrokenPod sizes the flood. In a run of 600 lives it is twice what the nodes can carry.
-	livesPerBrokenPod = 3
+	// These size the flood. At its largest it is twice what the nodes can carry.
+	livesPerBrokenPod, maxBrokenPods = 3, 200
 	// brokenPerValidPod mixes in pods that can be served.
 	brokenPerValidPod = 8
 )
@@ -43,7 +43,7 @@ func (r *Run) flood(ctx context.Context, f Fault) error {
 		}
 		return persist(ctx, "creating pod "+pod.Name, func() error { return r.store(ctx, pod) })
 	}
-	for i := range len(r.Plan.Lives) / livesPerBrokenPod {
+	for i := range min(len(r.Plan.Lives)/livesPerBrokenPod, maxBrokenPods) {
 		err := add(noisyNamespace, brokenApp)
 		if err == nil && i%brokenPerValidPod == 0 {
 			err = add(noisyNamespace, validApp)
