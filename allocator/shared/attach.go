@@ -27,12 +27,46 @@ func (j *job) describe(ctx context.Context) (ec2.Instance, error) {
 	return instance, err
 }
 
+// position is whether an instance has room for one more shared ENI.
+type position int
+
+const (
+	positionFree position = iota
+	positionUnsettled
+	positionTaken
+)
+
+// positionFor decides from the shared ENIs that EC2 shows on an instance whether an ENI may be attached to it.
+func positionFor(id string, shown []ec2.Interface, positions int) position {
+	switch {
+	case len(shown) < positions, slices.ContainsFunc(shown, func(eni ec2.Interface) bool { return eni.ID == id }):
+		return positionFree
+	case slices.ContainsFunc(shown, func(eni ec2.Interface) bool { return eni.Attachment.Changing }):
+		return positionUnsettled
+	default:
+		return positionTaken
+	}
+}
+
 // attach starts the attachment or, if that is done, sees whether it has finished. The call has no client token.
 func (j *job) attach(ctx, callCtx context.Context, e v1alpha1.SharedENI) error {
 	if e.Attachment == "" {
 		instance, err := j.describe(callCtx)
 		if err != nil {
 			return err
+		}
+		// A record from a backup can have given out a position that another ENI has taken since.
+		onInstance, err := j.EC2.InterfacesOn(callCtx, j.Instance)
+		if err != nil {
+			return err
+		}
+		switch positionFor(e.ID, j.own(onInstance), j.Settings.Get().SharedENIsPerNode) {
+		case positionUnsettled:
+			return errChanging
+		case positionTaken:
+			j.recheck.Store(true)
+			return j.forget(ctx, e) // The sweep deletes the ENI, and its pods wait for a position again.
+		case positionFree:
 		}
 		switch e.Attachment, err = j.enis.AttachFromTop(callCtx, e.ID, instance, j.carries.ENIs); {
 		case err == nil:

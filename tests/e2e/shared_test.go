@@ -89,6 +89,7 @@ func TestSharedENIs(t *testing.T) {
 	c.Play(t, "ENIs wait in the subnet, and idle ones go", sparesAndIdleENIs)
 	c.Play(t, "a warm ENI serves at binding", warmENIServesAtBinding)
 	c.Play(t, "an outage and a lost ledger", outageAndLostLedger)
+	c.Play(t, "a restored record has given out a position that is taken", restoredRecordKeepsToTheLimit)
 	c.Play(t, "a change of mode", func(s *e2e.Scene) { sharedENIsAreOnlyReleased(s, flags) })
 	c.Play(t, "the commands", sharedCommands)
 }
@@ -472,6 +473,30 @@ func sparesAndIdleENIs(s *e2e.Scene) {
 	s.Settles(e2e.Census{})
 	s.Eventually("the spare to go", func() error { return e2e.Equal(len(s.Branches()), 0) })
 	s.Must(s.Set(s.Ctx, map[string]string{"warm-per-subnet": "0", "idle-timeout": ""}))
+}
+
+// restoredRecordKeepsToTheLimit has a record that is older than the node's second ENI. The checker reports a third attachment.
+func restoredRecordKeepsToTheLimit(s *e2e.Scene) {
+	node := s.Node(sandbox.Node{})
+	s.SharedPolicy("a", s.Groups(0))
+	s.SharedPolicy("b", s.Groups(1))
+	first := s.ENI(s.Run(1, "a")[0])
+	s.Must(s.EC2.AddFault(ec2sim.Fault{Action: "AttachNetworkInterface", Code: "Unavailable"}))
+	waiting, known := s.NewPod("b"), len(s.Branches())
+	s.Must(s.Client.Create(s.Ctx, waiting))
+	s.Eventually("the record to have an ENI to attach", func() error {
+		var record v1alpha1.NodeRecord
+		s.Must(s.Client.Get(s.Ctx, client.ObjectKey{Name: v1alpha1.RecordName(api.SharedIP, s.Instance(node).ID)}, &record))
+		return e2e.Equal(slices.ContainsFunc(record.Status.SharedENIs, func(e v1alpha1.SharedENI) bool { return e.Phase == v1alpha1.ENIAttaching }), true)
+	})
+	s.Must(s.Replicas.Scale(s.Ctx, 0))
+	s.EC2.ClearFaults()
+	second, err := s.EC2.AddENI(ec2sim.ENISpec{SubnetID: first.SubnetID, Description: first.Description, Groups: first.Groups, Tags: first.Tags})
+	s.Must(err)
+	s.Must(s.EC2.AttachENI(second.ID, s.Instance(node).ID, 1))
+	s.Must(s.Replicas.Scale(s.Ctx, 2))
+	hasGroups(s, s.Groups(1), s.Reach(corev1.PodRunning, waiting)...)
+	s.Eventually("the unused ENIs to go", func() error { return e2e.Equal(len(s.Branches()), known+1) })
 }
 
 func outageAndLostLedger(s *e2e.Scene) {
