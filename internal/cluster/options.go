@@ -38,7 +38,7 @@ var CNIDaemonSet = types.NamespacedName{Namespace: "kube-system", Name: "aws-nod
 func CacheOptions() cache.Options { return cacheOptions(podTransform()) }
 
 // ReaderCacheOptions is CacheOptions for a cache that is read with Get and List, which cannot read a PackedPod.
-func ReaderCacheOptions() cache.Options { return cacheOptions(transform(stripPod)) }
+func ReaderCacheOptions() cache.Options { return cacheOptions(transform(StripPod)) }
 
 func cacheOptions(pods toolscache.TransformFunc) cache.Options {
 	return cache.Options{

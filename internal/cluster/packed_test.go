@@ -17,7 +17,7 @@ func TestPackingLosesNothing(t *testing.T) {
 		if twice, _ := transform(once); twice != once {
 			t.Error("a second pass copies the pod")
 		}
-		if d := cmp.Diff(stripPod(before), as[*corev1.Pod](once)) + cmp.Diff(before, &pod); d != "" {
+		if d := cmp.Diff(StripPod(before), as[*corev1.Pod](once)) + cmp.Diff(before, &pod); d != "" {
 			t.Error(d)
 		}
 	}
@@ -41,7 +41,7 @@ func TestPodsShareOnlyWhatIsEqual(t *testing.T) {
 		packer.Pack(parse[corev1.Pod](t, wholePod))
 		pod := parse[corev1.Pod](t, wholePod)
 		change(pod)
-		if d := cmp.Diff(stripPod(pod), packer.Pack(pod).Pod()); d != "" {
+		if d := cmp.Diff(StripPod(pod), packer.Pack(pod).Pod()); d != "" {
 			t.Error(d)
 		}
 	}

@@ -25,7 +25,7 @@ func TestNominationAloneIsNotPreemption(t *testing.T) {
 		if c.reason != "" {
 			pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: c.reason, Message: c.message}}
 		}
-		if live, cached := Preempted(pod), Preempted(stripPod(pod)); live != c.want || cached != c.want {
+		if live, cached := Preempted(pod), Preempted(StripPod(pod)); live != c.want || cached != c.want {
 			t.Errorf("%s: got %t, and %t from the cache, want %t", name, live, cached, c.want)
 		}
 	}

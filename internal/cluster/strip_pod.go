@@ -10,10 +10,14 @@ import (
 	"berth.dev/berth/policy"
 )
 
-var keptAnnotations = append(policy.ImmutableAnnotations(), api.ConsumeAnnotation, corev1.MirrorPodAnnotationKey)
+var (
+	keptAnnotations = append(policy.ImmutableAnnotations(), api.ConsumeAnnotation, corev1.MirrorPodAnnotationKey)
+	// osLabels are the node labels from which policy.Classify tells a pod's operating system.
+	osLabels = []string{corev1.LabelOSStable, api.BetaOSLabel, corev1.LabelWindowsBuild}
+)
 
-// stripPod returns the fields that Berth reads, which trimPod must keep too. It leaves its argument unchanged.
-func stripPod(pod *corev1.Pod) *corev1.Pod {
+// StripPod returns the fields that Berth reads, which trimPod must keep too. It leaves its argument unchanged.
+func StripPod(pod *corev1.Pod) *corev1.Pod {
 	out := new(corev1.Pod)
 	stripPodInto(out, pod)
 	return out
@@ -28,7 +32,7 @@ func stripPodInto(out, pod *corev1.Pod) {
 			ServiceAccountName: pod.Spec.ServiceAccountName,
 			OS:                 pod.Spec.OS,
 			RuntimeClassName:   pod.Spec.RuntimeClassName,
-			NodeSelector:       only(pod.Spec.NodeSelector, corev1.LabelOSStable, api.BetaOSLabel),
+			NodeSelector:       only(pod.Spec.NodeSelector, osLabels...),
 			Affinity:           osAffinity(pod.Spec.Affinity),
 		},
 		Status: corev1.PodStatus{
@@ -72,7 +76,7 @@ func osAffinity(affinity *corev1.Affinity) *corev1.Affinity {
 	kept := make([]corev1.NodeSelectorTerm, len(terms))
 	for i, term := range terms {
 		for _, requirement := range term.MatchExpressions {
-			if requirement.Key == corev1.LabelOSStable || requirement.Key == api.BetaOSLabel {
+			if slices.Contains(osLabels, requirement.Key) {
 				kept[i].MatchExpressions = append(kept[i].MatchExpressions, requirement)
 			}
 		}

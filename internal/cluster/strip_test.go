@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"berth.dev/berth/api"
+	"berth.dev/berth/policy"
 )
 
 func parse[T any](t testing.TB, text string) *T {
@@ -64,9 +65,26 @@ func TestStripPod(t *testing.T) {
 	delete(want.Spec.NodeSelector, "disk")
 	want.Spec.Containers = []corev1.Container{*parse[corev1.Container](t, "resources: {limits: {vpc.amazonaws.com/pod-eni: 1}}")}
 
-	got := stripPod(pod)
-	if d := cmp.Diff(want, got) + cmp.Diff(want, stripPod(got)) + cmp.Diff(before, pod); d != "" {
+	got := StripPod(pod)
+	if d := cmp.Diff(want, got) + cmp.Diff(want, StripPod(got)) + cmp.Diff(before, pod); d != "" {
 		t.Error(d)
+	}
+}
+
+func TestStrippedWindowsPodIsStillWindows(t *testing.T) {
+	const affinity = "affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [%s]}]}}}"
+	for _, spec := range []string{
+		"os: {name: windows}",
+		"nodeSelector: {kubernetes.io/os: windows}",
+		"nodeSelector: {beta.kubernetes.io/os: windows}",
+		"nodeSelector: {node.kubernetes.io/windows-build: 10.0.20348}",
+		fmt.Sprintf(affinity, "{key: kubernetes.io/os, operator: NotIn, values: [linux]}"),
+		fmt.Sprintf(affinity, "{key: node.kubernetes.io/windows-build, operator: Exists}"),
+	} {
+		pod := StripPod(&corev1.Pod{Spec: *parse[corev1.PodSpec](t, spec)})
+		if got := policy.Classify(pod, policy.Facts{}); got != policy.Windows {
+			t.Errorf("%s: the platform is %v", spec, got)
+		}
 	}
 }
 

@@ -20,7 +20,7 @@ import (
 	"berth.dev/berth/api"
 )
 
-// randomPods have a value in every field. Every other one also has what makes stripPod keep more.
+// randomPods have a value in every field. Every other one also has what makes StripPod keep more.
 func randomPods() []corev1.Pod {
 	pods := make([]corev1.Pod, 20)
 	filler := randfill.NewWithSeed(1).NilChance(0).NumElements(1, 2).Funcs(
@@ -81,7 +81,7 @@ func TestTrimmingKeepsAllThatIsStored(t *testing.T) {
 	}
 	for i := range want.Items {
 		for _, got := range []*corev1.Pod{&listed.Items[i], watched[i]} {
-			if d := cmp.Diff(stripPod(&want.Items[i]), stripPod(got)); d != "" || got.Spec.Volumes != nil {
+			if d := cmp.Diff(StripPod(&want.Items[i]), StripPod(got)); d != "" || got.Spec.Volumes != nil {
 				t.Fatalf("pod %d has %d volumes, and differs: %s", i, len(got.Spec.Volumes), d)
 			}
 		}

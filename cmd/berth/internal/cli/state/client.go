@@ -126,11 +126,25 @@ func CheckNamespace(ctx context.Context, c *Cluster, namespace string) error {
 
 // List pages through the objects of a kind. A kind that the cluster lacks has none.
 func List[T any, P pointer[T]](ctx context.Context, c *Cluster, options ...client.ListOption) ([]*T, error) {
-	return ListIf[T, P](ctx, c, func(*T) bool { return true }, options...)
+	return listAs[T, P](ctx, c, func(item *T) *T {
+		object := P(new(*item))
+		object.SetManagedFields(nil)
+		return object
+	}, options...)
 }
 
-// ListIf is List for the objects that keep accepts. The others take memory for one page only.
-func ListIf[T any, P pointer[T]](ctx context.Context, c *Cluster, keep func(*T) bool, options ...client.ListOption) ([]*T, error) {
+// StrippedPods is List for the pods that keep accepts, with only the fields that a replica caches. It needs far less memory.
+func StrippedPods(ctx context.Context, c *Cluster, keep func(*corev1.Pod) bool, options ...client.ListOption) ([]*corev1.Pod, error) {
+	return listAs(ctx, c, func(item *corev1.Pod) *corev1.Pod {
+		if !keep(item) {
+			return nil
+		}
+		return cluster.StripPod(item)
+	}, options...)
+}
+
+// listAs keeps what copyOf returns for each object, unless that is nil. A pointer to the object itself would keep its whole page.
+func listAs[T any, P pointer[T]](ctx context.Context, c *Cluster, copyOf func(*T) *T, options ...client.ListOption) ([]*T, error) {
 	kind, err := c.GroupVersionKindFor(P(new(T)))
 	if err != nil {
 		return nil, err
@@ -152,9 +166,7 @@ func ListIf[T any, P pointer[T]](ctx context.Context, c *Cluster, keep func(*T) 
 		}
 		if err == nil {
 			err = meta.EachListItem(page, func(item runtime.Object) error {
-				if keep(item.(P)) {
-					object := P(new(*item.(P))) // A pointer into the page would keep all of it.
-					object.SetManagedFields(nil)
+				if object := copyOf(item.(P)); object != nil {
 					all = append(all, object)
 				}
 				return nil

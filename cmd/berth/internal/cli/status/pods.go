@@ -27,7 +27,7 @@ func Pods(ctx context.Context, c *state.Cluster, aws state.AWS, namespace string
 	if err != nil {
 		return nil, err
 	}
-	pods, err := state.ListIf(ctx, c, func(pod *corev1.Pod) bool {
+	pods, err := state.StrippedPods(ctx, c, func(pod *corev1.Pod) bool {
 		return !state.Ended(pod) && (state.ENIOf(pod) != "" || rowOf(s, pod, nil) != nil)
 	}, client.InNamespace(namespace))
 	if err != nil {
