@@ -35,7 +35,6 @@ func newServe() *cobra.Command {
 			}
 			flushLogs := server.SetUpLogs(cmd.ErrOrStderr(), verbosity)
 			defer flushLogs()
-			go server.PaceCollector(cmd.Context())
 			return server.Run(cmd.Context(), config, opts)
 		},
 	}

@@ -10,22 +10,24 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 )
 
-// Go lets the heap double between collections. Nearly all of a large replica's heap is caches,
-// so a heap may double only up to largeHeap, and beyond that may grow by minGrowth percent.
+// Go lets the heap double between collections. Nearly all of a large replica's heap is caches, so a heap
+// may grow that much only up to largeHeap, and beyond that by minGrowth percent. Filling the caches makes
+// several times as much garbage as it keeps, so fewer collections make a replica ready sooner.
 const (
 	largeHeap = 352 << 20
-	minGrowth = 20
+
+	minGrowth, usualGrowth, fillingGrowth = 20, 100, 200
 )
 
-// PaceCollector adjusts the garbage collector to the size of the heap until ctx ends, unless GOGC or GOMEMLIMIT is set.
-func PaceCollector(ctx context.Context) {
+// paceCollector adjusts the garbage collector to the size of the heap until ctx ends, unless GOGC or GOMEMLIMIT is set.
+func paceCollector(ctx context.Context, filled func() bool) {
 	if os.Getenv("GOGC") != "" || os.Getenv("GOMEMLIMIT") != "" {
 		return
 	}
-	live, current := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}, 100
+	live, current := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}, usualGrowth
 	wait.UntilWithContext(ctx, func(context.Context) {
 		metrics.Read(live)
-		if percent := growth(live[0].Value.Uint64()); percent != current {
+		if percent := growth(live[0].Value.Uint64(), filled()); percent != current {
 			debug.SetGCPercent(percent)
 			current = percent
 		}
@@ -33,6 +35,10 @@ func PaceCollector(ctx context.Context) {
 }
 
 // growth is the percentage by which a heap with this many live bytes may grow.
-func growth(live uint64) int {
-	return max(int(100*largeHeap/max(live, largeHeap/2))-100, minGrowth)
+func growth(live uint64, filled bool) int {
+	limit := fillingGrowth
+	if filled {
+		limit = usualGrowth
+	}
+	return min(max(int(100*largeHeap/max(live, 1))-100, minGrowth), limit)
 }

@@ -58,6 +58,7 @@ func Run(ctx context.Context, config *rest.Config, opts Options) error {
 	case err != nil:
 		return err
 	default:
+		go paceCollector(ctx, r.webhooks.synced.Load)
 		return r.serve(ctx)
 	}
 }
