@@ -6,7 +6,7 @@ import (
 )
 
 // pace sets the time between passes over the pools from the cost of the last pass, which grows with the ledger.
-// The passes use at most about 5% of a core while Slots change, and much less when idle.
+// The passes use at most about 5% of a core while Slots change.
 type pace struct{ cost atomic.Int64 }
 
 func (p *pace) took(d time.Duration) { p.cost.Store(int64(d)) }
@@ -16,7 +16,7 @@ func (p *pace) delay() time.Duration {
 	return min(max(20*time.Duration(p.cost.Load()), 100*time.Millisecond), 2*time.Second)
 }
 
-// interval is the time between passes when nothing changes. Those passes notice timeouts.
-func (p *pace) interval() time.Duration {
-	return min(max(500*time.Duration(p.cost.Load()), 2*time.Second), time.Minute)
+// idleInterval is the time between passes over so many Slots when nothing changes. Those passes notice timeouts.
+func idleInterval(slots int) time.Duration {
+	return min(max(time.Duration(slots)*2*time.Millisecond, 2*time.Second), 2*time.Minute)
 }

@@ -178,5 +178,5 @@ func (p *provider) Work(ctx context.Context, job allocator.Job) (time.Duration, 
 		return 0, nil
 	}
 	err := p.reconcilePools(ctx)
-	return p.poolPace.interval(), err
+	return idleInterval(p.Slots.Len()), err
 }
