@@ -8,7 +8,10 @@ import (
 	"testing"
 	"time"
 
+	authenticationv1 "k8s.io/api/authentication/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"berth.dev/berth/api"
 	"berth.dev/berth/api/v1alpha1"
@@ -113,8 +116,9 @@ func bindings(s, other *e2e.Scene, nodes []string) {
 		pods := unbound(in, len(nodes), "web")
 		return func(i int) error { return bind(s.Ctx, s, pods[i], nodes[i]) }
 	}
+	write := slotWriter(s)
 	requests := []func(int) error{
-		binder(s), binder(withoutBerth(s)), binder(other), binder(through(s, nothingNamespace)), slotWriter(s), binder(through(s, annotateNamespace)),
+		binder(s), binder(withoutBerth(s)), binder(other), binder(through(s, nothingNamespace)), func(int) error { return write() }, binder(throughWriter(s, write)),
 	}
 	before, wait := berthMetrics(s), profiling(s, "bind", settle*time.Duration(len(requests)*len(nodes)))
 	times := interleave(s, len(nodes), requests...)
@@ -122,23 +126,30 @@ func bindings(s, other *e2e.Scene, nodes []string) {
 	after := berthMetrics(s)
 	s.Must(e2e.Equal(after.Since(before, "berth_answers_total", served, `source="node"`), float64(len(nodes))))
 	s.Must(e2e.Equal(after.Since(before, "berth_admission_duration_seconds_count", `webhook="mutate-v1-binding"`), float64(2*len(nodes))))
-	floor, annotated := make(report.Sample, len(nodes)), make(report.Sample, len(nodes))
+	floor := make(report.Sample, len(nodes))
 	for round := range floor {
-		floor[round], annotated[round] = times[3][round]+times[4][round], times[5][round]+times[4][round]
+		floor[round] = times[3][round] + times[4][round]
 	}
 	record("bind", medians("Binding to a ready Slot", "a binding through a do-nothing webhook, plus one write of a Slot", 1.1, times[0], floor))
-	record("bind", report.Row{Work: "The same, against that floor with a webhook that adds one annotation", Measured: report.Against(times[0].Median(), annotated.Median())})
-	record("bind", report.Row{Work: "The same, against a plain binding", Measured: report.Against(times[0].Median(), times[1].Median())})
+	record("bind", report.Row{Work: "Its floor: a webhook that only writes a Slot and adds an annotation", Measured: report.Against(times[5].Median(), floor.Median())})
+	record("bind", report.Row{Work: "Binding to a ready Slot, against a plain binding", Measured: report.Against(times[0].Median(), times[1].Median())})
 	record("other", medians("Binding a pod that is not Berth's", "through a do-nothing webhook", 1.1, times[2], times[3]))
 }
 
-// slotWriter returns a request that costs the API server what a hold does.
-func slotWriter(s *e2e.Scene) func(int) error {
+// slotWriter returns a request that costs the API server what a hold does. It has Berth's identity, because
+// an administrator's requests skip RBAC and the queues of API Priority and Fairness.
+func slotWriter(s *e2e.Scene) func() error {
+	token, err := s.Clientset.CoreV1().ServiceAccounts(api.Namespace).CreateToken(s.Ctx, api.Name, &authenticationv1.TokenRequest{}, metav1.CreateOptions{})
+	s.Must(err)
+	config := rest.AnonymousClientConfig(s.Config)
+	config.BearerToken = token.Status.Token
+	asBerth, err := client.New(config, client.Options{Scheme: s.Client.Scheme(), Mapper: s.Client.RESTMapper()})
+	s.Must(err)
 	slots := s.Slots()
 	slot := &slots[slices.IndexFunc(slots, func(slot v1alpha1.Slot) bool { return slot.Status.Phase == v1alpha1.Held })]
-	return func(int) error {
+	return func() error {
 		slot.Status.Holder.Since, slot.Status.WrittenGeneration = metav1.NowMicro(), slot.Generation+1
-		return s.Client.Update(s.Ctx, slot)
+		return asBerth.Update(s.Ctx, slot)
 	}
 }
 

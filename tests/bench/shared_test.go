@@ -68,9 +68,9 @@ func laneCosts(b *testing.B) {
 	if !wanted("lanes") {
 		return
 	}
-	var batches, unrelated [3]scheduled
-	for i, option := range []func(int) e2e.PodOption{asPlain, inLane, inBareLane} {
-		ok := b.Run([]string{"plain", "lanes", "floor"}[i], func(b *testing.B) {
+	var batches, unrelated [4]scheduled
+	for i, option := range []func(int) e2e.PodOption{asPlain, inLane, inLaneOfSet, inBareLane} {
+		ok := b.Run([]string{"plain", "lanes", "own-set", "required"}[i], func(b *testing.B) {
 			progress("Scheduling %s", b.Name())
 			s := start(b, func(o *sandbox.Options) { o.NoBerth = true }).Scene(b)
 			for range sized(500) {
@@ -89,7 +89,8 @@ func laneCosts(b *testing.B) {
 		Work: "Scheduling 5,000 pods of 20 sets with lanes on 500 nodes", Target: "≥ 0.6× the rate of plain pods",
 		Met: report.Ratio(batches[0].took, batches[1].took) >= 0.6, Measured: batches[1].against(batches[0]),
 	})
-	record("lanes", report.Row{Work: "Their floor: only the required anti-affinity", Measured: batches[2].against(batches[0])})
+	record("lanes", report.Row{Work: "With only the required anti-affinity and the preference for their own set", Measured: batches[2].against(batches[0])})
+	record("lanes", report.Row{Work: "With only the required anti-affinity", Measured: batches[3].against(batches[0])})
 	record("lanes", report.Row{Work: "Then 1,000 unrelated pods, against the same after plain pods", Measured: unrelated[1].against(unrelated[0])})
 }
 
@@ -110,11 +111,19 @@ func inLane(number int) e2e.PodOption {
 	return func(pod *corev1.Pod) { place(pod, lanes.Place{Lane: number % 2, Set: "set" + strconv.Itoa(number%20)}) }
 }
 
+// inLaneOfSet leaves out the term that avoids a node with a fault.
+func inLaneOfSet(number int) e2e.PodOption {
+	return func(pod *corev1.Pod) {
+		inLane(number)(pod)
+		pod.Spec.Affinity.PodAntiAffinity.PreferredDuringSchedulingIgnoredDuringExecution = nil
+	}
+}
+
 // inBareLane leaves only the term that keeps a node to its number of sets.
 func inBareLane(number int) e2e.PodOption {
 	return func(pod *corev1.Pod) {
-		inLane(number)(pod)
-		pod.Spec.Affinity.PodAffinity, pod.Spec.Affinity.PodAntiAffinity.PreferredDuringSchedulingIgnoredDuringExecution = nil, nil
+		inLaneOfSet(number)(pod)
+		pod.Spec.Affinity.PodAffinity = nil
 	}
 }
 
