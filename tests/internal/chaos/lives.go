@@ -127,6 +127,7 @@ func (r *Run) end(ctx context.Context, pod *corev1.Pod, how Ending) error {
 	if how != Forced && how != Stripped {
 		return r.delete(ctx, pod)
 	}
+	r.sb.Checker.ForceDeleting(pod.UID)
 	if err := r.delete(ctx, pod, client.GracePeriodSeconds(0)); err != nil || how == Forced {
 		return err
 	}

@@ -15,6 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	coordination "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
@@ -76,6 +77,12 @@ func (c *Checker) PodStarted(pod *corev1.Pod, instanceID string) {
 // PodStopped records that a pod's processes have ended.
 func (c *Checker) PodStopped(pod *corev1.Pod) {
 	c.write(func(r *record, now time.Time) { r.podStopped(now, pod) })
+}
+
+// ForceDeleting records that the test is about to force-delete a pod. If the pod's instance ends just
+// afterwards, the checker can learn that the pod has stopped before its watch shows the deletion.
+func (c *Checker) ForceDeleting(uid types.UID) {
+	c.write(func(r *record, _ time.Time) { r.forceDeleting(uid) })
 }
 
 // SetSweepInterval gives the replicas' --sweep-interval, which decides how soon an ENI counts as leaked.

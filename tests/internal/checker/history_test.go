@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 )
 
@@ -36,6 +38,27 @@ func TestEachDifferenceFromTheRecordIsFound(t *testing.T) {
 		change(&spans[0])
 		if got := strings.Join(r.compare(spans, nil), "\n"); !strings.Contains(got, want) || want == "" && got != "" {
 			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
+
+func TestSpanMayEndAtAForceDeletionThatIsSeenLate(t *testing.T) {
+	at := func(second int) time.Time { return time.Unix(1e9+int64(second), 0) }
+	for sent, want := range map[string]int{"before the stop": 0, "after the stop": 1, "never": 1} {
+		obj := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "a", UID: "a"}, Spec: corev1.PodSpec{Containers: []corev1.Container{{}}}}
+		r := newRecord()
+		r.podStarted(at(2), obj, "i-1")
+		if sent == "before the stop" {
+			r.forceDeleting(obj.UID)
+		}
+		r.podStopped(at(4), obj)
+		if sent == "after the stop" {
+			r.forceDeleting(obj.UID)
+		}
+		obj.DeletionTimestamp, obj.DeletionGracePeriodSeconds = &metav1.Time{Time: at(3)}, new(int64(0))
+		r.notePod(at(5), obj, false)
+		if got := r.compare([]Span{{Pod: "a", UID: "a", From: at(1), Until: at(3)}}, nil); len(got) != want {
+			t.Errorf("sent %s: got %q, want %d differences", sent, got, want)
 		}
 	}
 }

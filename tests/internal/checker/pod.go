@@ -47,6 +47,8 @@ type pod struct {
 	declaredOver time.Time
 	// forced pods were given up by the API server before they stopped.
 	forced, seenToStop bool
+	// forceSent means that the test asked to force-delete it before it stopped.
+	forceSent bool
 	// lostFinalizer means that it could go before Berth had released it.
 	// stripped means that the test took the finalizer off.
 	lostFinalizer, stripped bool
@@ -124,11 +126,17 @@ func (r *record) noteEnding(at time.Time, p *pod, obj *corev1.Pod, gone bool) {
 	}
 	p.lostFinalizer = p.lostFinalizer || !terminal && !givenUp && !slices.Contains(obj.Finalizers, "berth.dev/release")
 	p.seenToStop = p.seenToStop || (terminal && !collected)
-	if p.stopped.IsZero() {
+	if p.stopped.IsZero() || p.forceSent {
 		p.forced = p.forced || givenUp
-		if terminal {
-			p.declaredOver = earliest(p.declaredOver, at.Add(-r.lag(at)))
-		}
+	}
+	if p.stopped.IsZero() && terminal {
+		p.declaredOver = earliest(p.declaredOver, at.Add(-r.lag(at)))
+	}
+}
+
+func (r *record) forceDeleting(uid types.UID) {
+	if p := r.pods[uid]; p != nil && p.stopped.IsZero() {
+		p.forceSent = true
 	}
 }
 
