@@ -69,6 +69,9 @@ type Allocator struct {
 	bookings  Bookings
 	log       logr.Logger
 
+	// leadingSince is when the workers started.
+	leadingSince time.Time
+
 	waiting     seats
 	changes     signals
 	unconfirmed *unconfirmed

@@ -75,7 +75,7 @@ func (a *Allocator) removeSlot(ctx context.Context, slot *v1alpha1.Slot, e evide
 
 func (a *Allocator) stopReuse(ctx context.Context, slot *v1alpha1.Slot, e evidence) error {
 	// An ENI's groups may have changed since the backup. An assigned IP only has to be on its node.
-	reusable := !slot.Spec.Resource.Kind().OwnENI && e.conflict == nil && (e.confirmed || a.prefixInUse(slot))
+	reusable := !slot.Spec.Resource.Kind().OwnENI && e.conflict == nil && (e.confirmed || e.forced == nil && a.prefixInUse(slot))
 	coolUntil := metav1.NewMicroTime(time.Now().Add(a.providers[slot.Spec.Resource].Cooldown()))
 	_, err := a.Slots.Swap(ctx, slot, func(s *v1alpha1.Slot) {
 		ledger.Trust(s)
@@ -95,6 +95,9 @@ func (a *Allocator) stopReuse(ctx context.Context, slot *v1alpha1.Slot, e eviden
 	case e.conflict != nil:
 		a.Events.Eventf(slot, corev1.EventTypeWarning, eventCorrected,
 			"Pod %s/%s has this Slot's IP or VLAN on another ENI, so the Slot will serve no pod", e.conflict.Namespace, e.conflict.Name)
+	case e.forced != nil:
+		a.Events.Eventf(slot, corev1.EventTypeWarning, eventCorrected,
+			"Pod %s/%s had this Slot's address and was force-deleted, so the Slot will serve no pod", e.forced.Namespace, e.forced.Name)
 	default:
 		a.Events.Event(slot, corev1.EventTypeWarning, eventCorrected, "This Slot was restored from an older copy and may not match EC2, so it will serve no new pod")
 	}

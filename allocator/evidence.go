@@ -25,6 +25,8 @@ type evidence struct {
 	user *corev1.Pod
 	// conflict is a running pod that has the Slot's IP or VLAN on another ENI.
 	conflict *corev1.Pod
+	// forced is a force-deleted pod that has the Slot's ENI or assigned IP, and that the Slot does not describe.
+	forced *corev1.Pod
 	// duplicate means that another Slot, which is more likely to be right, has the same address.
 	duplicate bool
 }
@@ -46,7 +48,7 @@ func correctionFor(slot *v1alpha1.Slot, e evidence) correction {
 	switch {
 	case e.otherCluster, !e.confirmed && (e.user != nil || e.duplicate):
 		return removeSlot
-	case e.restored, !e.confirmed && e.conflict != nil && mayServe:
+	case e.restored, !e.confirmed && e.conflict != nil && mayServe, !e.confirmed && e.forced != nil && !s.SingleUse:
 		return stopReuse
 	default:
 		return noCorrection
@@ -66,6 +68,8 @@ func (s Shared) evidenceOn(slot *v1alpha1.Slot) evidence {
 	}
 	for _, pod := range s.podsThatMayUse(slot) {
 		switch address := api.AddressOf(pod); {
+		case s.awaitsForcedRelease(pod) && isEntryFor(slot, pod, address) && !describes(slot, pod, address):
+			e.forced = pod
 		case !Alive(pod), s.releasedFrom(slot, pod):
 		case describes(slot, pod, address):
 			e.confirmed = true

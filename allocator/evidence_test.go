@@ -32,6 +32,8 @@ func TestCorrectionFor(t *testing.T) {
 		"a spare on a running pod's VLAN":       {ready, evidence{conflict: pod}, stopReuse},
 		"already kept from reuse":               {v1alpha1.SlotStatus{Phase: v1alpha1.Held, SingleUse: true}, evidence{conflict: pod}, noCorrection},
 		"cooling, so that EC2 cannot offer it":  {cooling, evidence{conflict: pod}, noCorrection},
+		"cooling, after a force-deleted pod":    {cooling, evidence{forced: pod}, stopReuse},
+		"retired for a force-deleted pod":       {v1alpha1.SlotStatus{Phase: v1alpha1.Retiring, SingleUse: true}, evidence{forced: pod}, noCorrection},
 		"held by its pod, whose IP another has": {held, evidence{confirmed: true, conflict: pod}, noCorrection},
 	} {
 		if got := correctionFor(&v1alpha1.Slot{Status: c.status}, c.evidence); got != c.want {

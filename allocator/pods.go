@@ -40,6 +40,9 @@ func (a *Allocator) reconcilePod(ctx context.Context, job podJob) (time.Duration
 	}
 
 	switch how := endingOf(pod); {
+	case annotatedSlot(pod, held) == nil && a.keepsFinalizer(pod, now):
+		a.queueCorrections(pod)
+		return time.Second, nil
 	case how != alive:
 		return 0, a.reconcileEnded(ctx, pod, held, how)
 	case pod.Spec.NodeName == "":

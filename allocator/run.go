@@ -21,6 +21,7 @@ func (l leader) Start(ctx context.Context) error {
 	if !l.catchUp(ctx) {
 		return nil
 	}
+	l.leadingSince = time.Now()
 	pools := []func(context.Context){
 		l.pods.Open(), l.cooling.Open(), l.capacities.Open(), l.bookings.Open(),
 		l.slotCorrections.Open(), l.recordCorrections.Open(), l.Records.MarkAll, l.Slots.MarkAll,

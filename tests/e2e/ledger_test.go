@@ -33,6 +33,7 @@ func TestLedger(t *testing.T) {
 		o.ServeFlags = append(o.ServeFlags, "--sweep-interval=1s", "--drain-delay=0s")
 	})}
 	t.Run("an old ledger is restored", r.oldLedgerIsRestored)
+	r.play(t, "a restore loses the Slots of force-deleted pods", forcedPodsLoseTheirSlots)
 	r.play(t, "another cluster has the same name", anotherClusterHasTheName)
 	r.play(t, "the ledger's CRDs cannot be deleted", ledgerCRDsAreKept)
 	r.play(t, "audit reports a lost address", auditReportsALostAddress)
@@ -153,6 +154,46 @@ func (r *rig) oldLedgerIsRestored(t *testing.T) {
 	// Nothing marks these as restored, so only the sweep can find a spare that EC2 no longer has: see docs/restore.md.
 	unmarked.Eventually("the sweep to retire the spares that are gone", unmarked.sparesExist)
 	unmarked.harmsNoPod()
+}
+
+// On each node, one pod keeps a prefix in use while another is force-deleted, and Berth is not running.
+func forcedPodsLoseTheirSlots(s *rigScene) {
+	setCNI(s.Scene, "enable-windows-prefix-delegation", "true")
+	defer setCNI(s.Scene)
+	var (
+		saved  []v1alpha1.Slot
+		forced []*corev1.Pod
+	)
+	for _, restored := range []func(slot *v1alpha1.Slot, forced bool) bool{
+		func(*v1alpha1.Slot, bool) bool { return false },
+		func(_ *v1alpha1.Slot, forced bool) bool { return !forced },
+		func(slot *v1alpha1.Slot, forced bool) bool {
+			if forced { // as it was before the pod came
+				slot.Status.Phase, slot.Status.Holder = v1alpha1.Ready, nil
+			}
+			return true
+		},
+	} {
+		node := s.Node(sandbox.Node{Windows: true})
+		assigned(s.Scene, node, 0, 1)
+		pod := s.Run(2, "iis", e2e.Windows, e2e.OnNode(node))[0]
+		for _, slot := range s.Slots() {
+			if slot.Status.Node == node && restored(&slot, slot.Status.Address == pod.Status.PodIP) {
+				saved = append(saved, slot)
+			}
+		}
+		forced = append(forced, pod)
+	}
+	s.Must(s.Replicas.Scale(s.Ctx, 0))
+	for _, pod := range forced {
+		s.forceOut(pod)
+	}
+	(&backup{rigScene: s, slots: saved}).restore(false)
+	s.Must(s.Replicas.Scale(s.Ctx, 1))
+	s.admits()
+	s.Gone(forced...)
+	s.Settles(e2e.Census{Held: 3, Ready: 3 * 14, Retiring: 3})
+	s.Delete(s.Pods()...)
 }
 
 func (b *backup) sparesExist() error {
