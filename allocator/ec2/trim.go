@@ -16,7 +16,7 @@ import (
 var (
 	describeInterfaces = without((*sdk.Client).DescribeNetworkInterfaces,
 		"association", "attachTime", "availabilityZone", "availabilityZoneId", "deleteOnTermination", "groupName", "instanceOwnerId",
-		"ipv6Native", "operator", "ownerId", "privateDnsName", "requesterId", "requesterManaged", "sourceDestCheck", "vpcId")
+		"ipv6Native", "operator", "ownerId", "primary", "privateDnsName", "requesterId", "requesterManaged", "sourceDestCheck", "vpcId")
 	describeInstances = without((*sdk.Client).DescribeInstances,
 		"association", "attachTime", "blockDeviceMapping", "cpuOptions", "deleteOnTermination", "description", "groupName",
 		"iamInstanceProfile", "instanceOwnerId", "ipv4PrefixSet", "ipv6AddressesSet", "macAddress", "metadataOptions", "operator",

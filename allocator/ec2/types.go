@@ -114,7 +114,7 @@ func interfaceOf(in *types.NetworkInterface) Interface {
 		out.IPv6 = aws.ToString(in.Ipv6Addresses[0].Ipv6Address)
 	}
 	for _, ip := range in.PrivateIpAddresses {
-		if addr, err := netip.ParseAddr(aws.ToString(ip.PrivateIpAddress)); err == nil && !aws.ToBool(ip.Primary) {
+		if addr, err := netip.ParseAddr(aws.ToString(ip.PrivateIpAddress)); err == nil && aws.ToString(ip.PrivateIpAddress) != out.IPv4 {
 			out.Secondary = append(out.Secondary, addr)
 		}
 	}

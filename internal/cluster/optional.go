@@ -37,7 +37,7 @@ func WatchOptional[T client.Object](_ context.Context, mgr manager.Manager, obj 
 		return nil, fmt.Errorf("watch %s: %w", kind.Kind, err)
 	}
 	plural, _ := meta.UnsafeGuessKindToResource(kind) // right for each kind in api/
-	o := &optional[T]{watched: newWatched(onChange), example: obj, resource: plural.Resource, rest: rest}
+	o := &optional[T]{watched: newWatched(onChange), example: obj, resource: plural.Resource, rest: rest, others: mgr.GetCache()}
 	o.watched.synced = o.synced.Load
 	return o.watched, mgr.Add(o)
 }
@@ -49,10 +49,14 @@ type optional[T client.Object] struct {
 	example  T
 	resource string
 	rest     rest.Interface
+	others   cache.Cache
 	synced   atomic.Bool
 }
 
 func (o *optional[T]) NeedLeaderElection() bool { return false }
+
+// GetCache makes the manager start this informer with its own, and not after they have synced.
+func (o *optional[T]) GetCache() cache.Cache { return o.others }
 
 // Start learns that a kind is absent by listing it, not from discovery. An API server that is
 // starting can serve a kind that its discovery does not show yet.

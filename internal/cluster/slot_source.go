@@ -2,14 +2,16 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"io"
 
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
 	toolscache "k8s.io/client-go/tools/cache"
-	"sigs.k8s.io/json"
 
 	"berth.dev/berth/api/v1alpha1"
 )
@@ -26,34 +28,37 @@ func withSlotDecoder(source toolscache.ListerWatcher, client rest.Interface) too
 
 // slotDecoder reads a watch of Slots.
 type slotDecoder struct {
-	events json.Decoder
+	events *jsontext.Decoder
 	body   io.Closer
 }
 
 func newSlotDecoder(events io.Reader, body io.Closer) watch.Decoder {
-	return slotDecoder{json.NewDecoderCaseSensitivePreserveInts(events), body}
+	return slotDecoder{jsontext.NewDecoder(events), body}
 }
 
 func (d slotDecoder) Close() { _ = d.body.Close() }
 
+type eventOf[T runtime.Object] struct {
+	Type   watch.EventType `json:"type"`
+	Object T               `json:"object"`
+}
+
 func (d slotDecoder) Decode() (watch.EventType, runtime.Object, error) {
-	var event struct {
-		Type   watch.EventType `json:"type"`
-		Object struct {
-			v1alpha1.Slot
-			// The object of an error is a Status. Its field "status" does not fit a Slot, and the decoder goes on past it.
-			Code    int32                 `json:"code"`
-			Reason  metav1.StatusReason   `json:"reason"`
-			Message string                `json:"message"`
-			Details *metav1.StatusDetails `json:"details"`
-		} `json:"object"`
+	text, err := d.events.ReadValue()
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		err = io.ErrUnexpectedEOF // client-go resumes the watch only after exactly this error. After others it lists again.
 	}
-	switch err, o := d.events.Decode(&event), &event.Object; {
-	case event.Type == watch.Error:
-		return watch.Error, &metav1.Status{Status: metav1.StatusFailure, Code: o.Code, Reason: o.Reason, Message: o.Message, Details: o.Details}, nil
-	case err != nil:
+	if err != nil {
 		return "", nil, err
-	default:
-		return event.Type, &o.Slot, nil
 	}
+	event := eventOf[*v1alpha1.Slot]{Object: new(v1alpha1.Slot)}
+	if err = json.Unmarshal(text, &event); err == nil && event.Type != watch.Error {
+		return event.Type, event.Object, nil
+	}
+	// The object of an error is a Status, whose field "status" does not fit a Slot.
+	failure := eventOf[*metav1.Status]{Object: new(metav1.Status)}
+	if json.Unmarshal(text, &failure) == nil && failure.Type == watch.Error {
+		return watch.Error, failure.Object, nil
+	}
+	return "", nil, err
 }

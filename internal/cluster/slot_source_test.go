@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"encoding/json"
 	"errors"
 	"io"
 	"net/http"
@@ -11,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
+	"sigs.k8s.io/randfill"
 
 	"berth.dev/berth/api/v1alpha1"
 )
@@ -39,9 +41,27 @@ func TestSlotDecoder(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			kind, got, err := newSlotDecoder(strings.NewReader(tc.stream), http.NoBody).Decode()
-			if kind != tc.kind || !reflect.DeepEqual(got, tc.want) || !errors.Is(err, tc.err) {
+			if kind != tc.kind || !reflect.DeepEqual(got, tc.want) || err != tc.err { //nolint:errorlint // client-go compares them so
 				t.Errorf("got %s %+v, %v; want %s %+v, %v", kind, got, err, tc.kind, tc.want, tc.err)
 			}
 		})
+	}
+}
+
+func TestSlotDecoderReadsEveryField(t *testing.T) {
+	fill := randfill.NewWithSeed(1).NilChance(0).NumElements(1, 2)
+	for range 20 {
+		var random v1alpha1.Slot
+		fill.Fill(&random)
+		random.ManagedFields = nil
+		text, err := json.Marshal(&random)
+		want := new(v1alpha1.Slot)
+		if err = errors.Join(err, json.Unmarshal(text, want)); err != nil {
+			t.Fatal(err)
+		}
+		stream := `{"type":"ADDED","object":` + string(text) + "}"
+		if _, got, err := newSlotDecoder(strings.NewReader(stream), http.NoBody).Decode(); err != nil || !reflect.DeepEqual(got, runtime.Object(want)) {
+			t.Fatalf("got %+v, %v; want %+v", got, err, want)
+		}
 	}
 }

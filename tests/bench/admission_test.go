@@ -8,10 +8,7 @@ import (
 	"testing"
 	"time"
 
-	authenticationv1 "k8s.io/api/authentication/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/rest"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"berth.dev/berth/api"
 	"berth.dev/berth/api/v1alpha1"
@@ -116,9 +113,12 @@ func bindings(s, other *e2e.Scene, nodes []string) {
 		pods := unbound(in, len(nodes), "web")
 		return func(i int) error { return bind(s.Ctx, s, pods[i], nodes[i]) }
 	}
-	write := slotWriter(s)
+	held := slices.DeleteFunc(s.Slots(), func(slot v1alpha1.Slot) bool { return slot.Status.Phase != v1alpha1.Held })
+	write, err := slotWriter(berthKubeconfig(s), held[0].Name)
+	s.Must(err)
 	requests := []func(int) error{
-		binder(s), binder(withoutBerth(s)), binder(other), binder(through(s, nothingNamespace)), func(int) error { return write() }, binder(throughWriter(s, write)),
+		binder(s), binder(withoutBerth(s)), binder(other), binder(through(s, nothingNamespace)), func(int) error { return write(s.Ctx) },
+		binder(throughWriter(s, held[1].Name)),
 	}
 	before, wait := berthMetrics(s), profiling(s, "bind", settle*time.Duration(len(requests)*len(nodes)))
 	times := interleave(s, len(nodes), requests...)
@@ -134,23 +134,6 @@ func bindings(s, other *e2e.Scene, nodes []string) {
 	record("bind", report.Row{Work: "Its floor: a webhook that only writes a Slot and adds an annotation", Measured: report.Against(times[5].Median(), floor.Median())})
 	record("bind", report.Row{Work: "Binding to a ready Slot, against a plain binding", Measured: report.Against(times[0].Median(), times[1].Median())})
 	record("other", medians("Binding a pod that is not Berth's", "through a do-nothing webhook", 1.1, times[2], times[3]))
-}
-
-// slotWriter returns a request that costs the API server what a hold does. It has Berth's identity, because
-// an administrator's requests skip RBAC and the queues of API Priority and Fairness.
-func slotWriter(s *e2e.Scene) func() error {
-	token, err := s.Clientset.CoreV1().ServiceAccounts(api.Namespace).CreateToken(s.Ctx, api.Name, &authenticationv1.TokenRequest{}, metav1.CreateOptions{})
-	s.Must(err)
-	config := rest.AnonymousClientConfig(s.Config)
-	config.BearerToken = token.Status.Token
-	asBerth, err := client.New(config, client.Options{Scheme: s.Client.Scheme(), Mapper: s.Client.RESTMapper()})
-	s.Must(err)
-	slots := s.Slots()
-	slot := &slots[slices.IndexFunc(slots, func(slot v1alpha1.Slot) bool { return slot.Status.Phase == v1alpha1.Held })]
-	return func() error {
-		slot.Status.Holder.Since, slot.Status.WrittenGeneration = metav1.NowMicro(), slot.Generation+1
-		return asBerth.Update(s.Ctx, slot)
-	}
 }
 
 func policies(s *e2e.Scene) {

@@ -1,18 +1,13 @@
 package bench
 
 import (
-	"context"
-	"encoding/pem"
 	"fmt"
-	"net/http/httptest"
 
-	admissionv1 "k8s.io/api/admission/v1"
 	admission "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	review "sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"berth.dev/berth/api"
 	"berth.dev/berth/internal/controllers/outagepolicy"
@@ -74,27 +69,6 @@ func withoutBerth(s *e2e.Scene) *e2e.Scene {
 // but the mutating ones go to the replicas' route of that name, and the validating one to /do-nothing.
 func through(s *e2e.Scene, namespace string) *e2e.Scene {
 	return calling(s, namespace, replicasRoute(s, namespace))
-}
-
-// throughWriter returns a scene in writeNamespace. The webhook of its bindings does only what Berth cannot leave out:
-// it calls write, and adds an annotation.
-func throughWriter(s *e2e.Scene, write func() error) *e2e.Scene {
-	const oneAnnotation = `[{"op":"add","path":"/metadata/annotations","value":{"berth.dev/benchmark":"true"}}]`
-	hook := &review.Webhook{Handler: review.HandlerFunc(func(_ context.Context, req review.Request) review.Response {
-		if req.SubResource != "binding" {
-			return review.Allowed("")
-		}
-		if err := write(); err != nil {
-			return review.Denied(err.Error())
-		}
-		response := review.Allowed("")
-		response.Patch, response.PatchType = []byte(oneAnnotation), new(admissionv1.PatchTypeJSONPatch)
-		return response
-	})}
-	server := httptest.NewTLSServer(hook)
-	s.Cleanup(server.Close)
-	bundle := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
-	return calling(s, writeNamespace, admission.WebhookClientConfig{URL: &server.URL, CABundle: bundle})
 }
 
 func replicasRoute(s *e2e.Scene, route string) admission.WebhookClientConfig {

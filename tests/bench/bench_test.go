@@ -32,7 +32,12 @@ var (
 	began = time.Now()
 )
 
-func TestMain(m *testing.M) { os.Exit(e2e.Main(m)) }
+func TestMain(m *testing.M) {
+	if len(os.Args) == 4 && os.Args[1] == writerCommand {
+		panic(serveWriter(os.Args[2], os.Args[3]))
+	}
+	os.Exit(e2e.Main(m))
+}
 
 // BenchmarkBerth fails on a broken invariant or a crash. A missed target is a result.
 func BenchmarkBerth(b *testing.B) {

@@ -28,6 +28,8 @@ import (
 // holdInterval, with the pauses in each life, spreads the holds over 30 s, so that they meet Berth's periodic work.
 const holdInterval = 30 * time.Millisecond
 
+const startsTimed = 5
+
 // fedCluster is a cluster whose nodes, pods and ledger come from memory.
 type fedCluster struct {
 	nodes int
@@ -154,12 +156,20 @@ func (c fedCluster) feed(b *testing.B) (r fedResult) {
 	defer server.Close()
 	w := newWorld(s, server, nodes, c.shared)
 	r.ledgerBytes = server.Bytes(&v1alpha1.Slot{}, &v1alpha1.NodeRecord{})
-	debug.FreeOSMemory() // so that this process collects no garbage while Berth is timed
 
-	progress("Starting Berth")
-	start := time.Now()
-	s.Must(s.Replicas.Scale(s.Ctx, 1))
-	r.startUp = time.Since(start)
+	var (
+		start  time.Time
+		starts report.Sample
+	)
+	for range startsTimed {
+		s.Must(s.Replicas.Scale(s.Ctx, 0))
+		debug.FreeOSMemory() // so that this process collects no garbage while Berth is timed
+		start = time.Now()
+		s.Must(s.Replicas.Scale(s.Ctx, 1))
+		starts = append(starts, time.Since(start))
+		progress("Started in %s", report.Time(time.Since(start)))
+	}
+	r.startUp = starts.Median()
 	wait := profiling(s, name+"-lead", 10*time.Second)
 	// The first release shows that the replica leads, and has been through everything that was queued before it.
 	caller := newCaller(s)

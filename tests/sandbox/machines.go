@@ -21,6 +21,7 @@ import (
 
 	"berth.dev/berth/tests/controlplane"
 	"berth.dev/berth/tests/ec2sim"
+	"berth.dev/berth/tests/internal/balancer"
 	"berth.dev/berth/tests/internal/machines"
 	"berth.dev/berth/tests/internal/machines/protocol"
 )
@@ -89,7 +90,7 @@ func (s *Sandbox) connectIntoVPC(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	_, _ = io.WriteString(client, "HTTP/1.1 200 OK\r\n\r\n") // splice notices a client that has gone.
-	splice(s.life, client, backend)
+	balancer.Splice(s.life, client, backend)
 }
 
 func (s *Sandbox) inVPC(scheme string, port uint16) string {
@@ -105,7 +106,7 @@ func (s *Sandbox) connectControlPlane(ctx context.Context) error {
 	}
 	s.serveOn(ec2, s.EC2)
 	s.wg.Go(func() {
-		balance(s.life, api, func() []string { return []string{strings.TrimPrefix(s.Config.Host, "https://")} }, dialLoopback)
+		balancer.Serve(s.life, api, func() []string { return []string{strings.TrimPrefix(s.Config.Host, "https://")} }, balancer.DialLoopback)
 	})
 	return s.Client.Create(ctx, &discoveryv1.EndpointSlice{
 		ObjectMeta:  metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: "kubernetes-vpc", Labels: map[string]string{discoveryv1.LabelServiceName: "kubernetes"}},

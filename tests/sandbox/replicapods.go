@@ -24,6 +24,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth.dev/berth/api"
+	"berth.dev/berth/tests/internal/balancer"
 	"berth.dev/berth/tests/internal/machines"
 )
 
@@ -92,7 +93,7 @@ func (s *Sandbox) prepareReplicaPods(ctx context.Context) error {
 		return err
 	}
 	s.Info.Webhook = "https://" + l.Addr().String()
-	s.wg.Go(func() { balance(s.life, l, s.Replicas.endpoints, dialLoopback) })
+	s.wg.Go(func() { balancer.Serve(s.life, l, s.Replicas.endpoints, balancer.DialLoopback) })
 	return s.Client.Create(ctx, s.AWSSecret())
 }
 
@@ -174,7 +175,7 @@ func (rp *replicaPods) add(pod *corev1.Pod) error {
 			return err
 		}
 		*port.url = port.scheme + l.Addr().String()
-		rp.s.wg.Go(func() { balance(life, l, func() []string { return []string{port.target} }, dial) })
+		rp.s.wg.Go(func() { balancer.Serve(life, l, func() []string { return []string{port.target} }, dial) })
 	}
 	return nil
 }

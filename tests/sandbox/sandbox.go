@@ -20,6 +20,7 @@ import (
 	"berth.dev/berth/internal/scheme"
 	"berth.dev/berth/tests/controlplane"
 	"berth.dev/berth/tests/ec2sim"
+	"berth.dev/berth/tests/internal/balancer"
 	"berth.dev/berth/tests/internal/checker"
 	"berth.dev/berth/tests/internal/kubelet"
 	"berth.dev/berth/tests/internal/machines"
@@ -190,7 +191,7 @@ func (s *Sandbox) startAPI(ctx context.Context, flags []string) (err error) {
 		return err
 	}
 	s.Info.Webhook = "https://" + l.Addr().String()
-	s.wg.Go(func() { balance(s.life, l, s.Replicas.endpoints, dialLoopback) })
+	s.wg.Go(func() { balancer.Serve(s.life, l, s.Replicas.endpoints, balancer.DialLoopback) })
 	return nil
 }
 

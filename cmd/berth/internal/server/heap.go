@@ -14,7 +14,7 @@ import (
 // may grow that much only up to largeHeap, and beyond that by minGrowth percent. Filling the caches makes
 // several times as much garbage as it keeps, so fewer collections make a replica ready sooner.
 const (
-	largeHeap = 352 << 20
+	largeHeap = 400 << 20
 
 	minGrowth, usualGrowth, fillingGrowth = 20, 100, 200
 )

@@ -3,7 +3,7 @@ package server
 import "testing"
 
 func TestLargeHeapMayGrowLess(t *testing.T) {
-	for mebibytes, want := range map[uint64]int{0: 100, 176: 100, 220: 60, 512: 20, 8192: 20} {
+	for mebibytes, want := range map[uint64]int{0: 100, 200: 100, 250: 60, 512: 20, 8192: 20} {
 		if got := growth(mebibytes<<20, true); got != want {
 			t.Errorf("%d MiB may grow by %d%%, want %d%%", mebibytes, got, want)
 		}
@@ -11,7 +11,7 @@ func TestLargeHeapMayGrowLess(t *testing.T) {
 }
 
 func TestFillingHeapMayGrowMore(t *testing.T) {
-	for mebibytes, want := range map[uint64]int{0: 200, 100: 200, 128: 175, 176: 100, 512: 20} {
+	for mebibytes, want := range map[uint64]int{0: 200, 100: 200, 160: 150, 200: 100, 512: 20} {
 		if got := growth(mebibytes<<20, false); got != want {
 			t.Errorf("%d MiB may grow by %d%%, want %d%%", mebibytes, got, want)
 		}

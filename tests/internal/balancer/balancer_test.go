@@ -1,4 +1,4 @@
-package sandbox
+package balancer
 
 import (
 	"context"
@@ -28,7 +28,7 @@ func TestBalancerSharesConnectionsAmongReadyBackends(t *testing.T) {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		balance(ctx, l, func() []string { return *ready.Load() }, dialLoopback)
+		Serve(ctx, l, func() []string { return *ready.Load() }, DialLoopback)
 	}()
 	defer func() { cancel(); <-done }()
 

@@ -1,4 +1,5 @@
-package sandbox
+// Package balancer stands in for a Service.
+package balancer
 
 import (
 	"context"
@@ -8,17 +9,17 @@ import (
 	"time"
 )
 
-// balance stands in for the Service: it passes each new connection to the next ready backend and,
+// Serve passes each new connection to the next ready backend and,
 // like kube-proxy, leaves open connections alone when readiness changes. It returns once the
 // context has ended and every connection is closed.
-func balance(ctx context.Context, l net.Listener, ready func() []string, dial dialFunc) {
+func Serve(ctx context.Context, l net.Listener, ready func() []string, dial DialFunc) {
 	defer context.AfterFunc(ctx, func() { _ = l.Close() })()
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	for turn := 0; ctx.Err() == nil; turn++ {
 		client, err := l.Accept()
 		if err != nil {
-			sleep(ctx, 10*time.Millisecond) // Out of descriptors, or closed.
+			time.Sleep(10 * time.Millisecond) // Out of descriptors, or closed.
 			continue
 		}
 		wg.Go(func() {
@@ -26,7 +27,7 @@ func balance(ctx context.Context, l net.Listener, ready func() []string, dial di
 			backends := ready()
 			for i := range backends {
 				if backend, err := dial(ctx, backends[(turn+i)%len(backends)]); err == nil {
-					splice(ctx, client, backend)
+					Splice(ctx, client, backend)
 					return
 				}
 			}
@@ -34,14 +35,16 @@ func balance(ctx context.Context, l net.Listener, ready func() []string, dial di
 	}
 }
 
-type dialFunc func(ctx context.Context, address string) (net.Conn, error)
+// DialFunc connects to a backend.
+type DialFunc func(ctx context.Context, address string) (net.Conn, error)
 
-func dialLoopback(ctx context.Context, address string) (net.Conn, error) {
+// DialLoopback is the DialFunc for backends on this machine.
+func DialLoopback(ctx context.Context, address string) (net.Conn, error) {
 	return new(net.Dialer).DialContext(ctx, "tcp", address)
 }
 
-// splice copies both ways until the backend has no more to say.
-func splice(ctx context.Context, client, backend net.Conn) {
+// Splice copies both ways until the backend has no more to say.
+func Splice(ctx context.Context, client, backend net.Conn) {
 	closeBoth := func() { _, _ = client.Close(), backend.Close() }
 	defer context.AfterFunc(ctx, closeBoth)()
 	var wg sync.WaitGroup
