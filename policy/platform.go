@@ -53,6 +53,9 @@ type Facts struct {
 
 var osLabels = []string{corev1.LabelOSStable, api.BetaOSLabel}
 
+// PlatformLabels returns the node labels from which Classify tells an operating system.
+func PlatformLabels() []string { return append(slices.Clone(osLabels), corev1.LabelWindowsBuild) }
+
 // Classify returns the platform of a pod.
 func Classify(pod *corev1.Pod, facts Facts) Platform {
 	_, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]

@@ -12,8 +12,7 @@ import (
 
 var (
 	keptAnnotations = append(policy.ImmutableAnnotations(), api.ConsumeAnnotation, corev1.MirrorPodAnnotationKey)
-	// osLabels are the node labels from which policy.Classify tells a pod's operating system.
-	osLabels = []string{corev1.LabelOSStable, api.BetaOSLabel, corev1.LabelWindowsBuild}
+	osLabels        = policy.PlatformLabels()
 )
 
 // StripPod returns the fields that Berth reads, which trimPod must keep too. It leaves its argument unchanged.

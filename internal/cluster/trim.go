@@ -20,18 +20,30 @@ type trimmer func(dst, src []byte) []byte
 
 func whole(dst, src []byte) []byte { return append(dst, src...) }
 
+func specWith(more ...string) trimmer {
+	return message[corev1.PodSpec](
+		append(more, "NodeName", "HostNetwork", "ServiceAccountName", "OS", "RuntimeClassName", "NodeSelector"),
+		map[string]trimmer{
+			"Containers": message[corev1.Container](nil, map[string]trimmer{"Resources": message[corev1.ResourceRequirements]([]string{"Limits"}, nil)}),
+			"Affinity":   message[corev1.Affinity]([]string{"NodeAffinity"}, nil),
+		})
+}
+
 var (
+	specNodeName                   = numberOf[corev1.PodSpec]("NodeName")
+	trimBoundSpec, trimUnboundSpec = specWith(), specWith("Tolerations")
+
 	trimPod = message[corev1.Pod](nil, map[string]trimmer{
 		"ObjectMeta": message[metav1.ObjectMeta]([]string{
 			"Name", "Namespace", "UID", "ResourceVersion", "CreationTimestamp", "DeletionTimestamp", "DeletionGracePeriodSeconds",
 			"Labels", "Annotations", "OwnerReferences", "Finalizers",
 		}, nil),
-		"Spec": message[corev1.PodSpec](
-			[]string{"NodeName", "HostNetwork", "ServiceAccountName", "OS", "RuntimeClassName", "NodeSelector", "Tolerations"},
-			map[string]trimmer{
-				"Containers": message[corev1.Container](nil, map[string]trimmer{"Resources": message[corev1.ResourceRequirements]([]string{"Limits"}, nil)}),
-				"Affinity":   message[corev1.Affinity]([]string{"NodeAffinity"}, nil),
-			}),
+		"Spec": func(dst, src []byte) []byte {
+			if len(field(src, specNodeName)) > 0 {
+				return trimBoundSpec(dst, src)
+			}
+			return trimUnboundSpec(dst, src)
+		},
 		"Status": message[corev1.PodStatus]([]string{"Phase", "Reason", "PodIP", "NominatedNodeName"}, map[string]trimmer{
 			"Conditions": conditionsOf(corev1.DisruptionTarget, corev1.PodReady, corev1.PodScheduled),
 		}),

@@ -43,7 +43,7 @@ func manyNodes(b *testing.B) {
 		idles = append(idles, watchIdle(s, sized(defaultSweepInterval), apiWrites))
 	}
 	if wanted("bind", "other") {
-		bindings(s, other, nodes[:len(nodes)*3/5])
+		bindings(s, other, nodes)
 	}
 	if wanted("webhook") {
 		webhook(s)

@@ -32,6 +32,7 @@ func TestBalancerSharesConnectionsAmongReadyBackends(t *testing.T) {
 	}()
 	defer func() { cancel(); <-done }()
 
+	client := &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
 	expect := func(want map[string]int, servers ...*httptest.Server) {
 		t.Helper()
 		var addrs []string
@@ -41,7 +42,7 @@ func TestBalancerSharesConnectionsAmongReadyBackends(t *testing.T) {
 		ready.Store(&addrs)
 		got := map[string]int{}
 		for range 4 {
-			resp, err := probeClient.Get("http://" + l.Addr().String())
+			resp, err := client.Get("http://" + l.Addr().String())
 			if err != nil {
 				got["failed"]++
 				continue

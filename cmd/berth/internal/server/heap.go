@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"math"
 	"os"
 	"runtime/debug"
 	"runtime/metrics"
@@ -10,35 +11,60 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 )
 
-// Go lets the heap double between collections. Nearly all of a large replica's heap is caches, so a heap
-// may grow that much only up to largeHeap, and beyond that by minGrowth percent. Filling the caches makes
+// Go lets the heap double between collections. Nearly all of a large replica's heap is caches, so a heap may grow
+// that much only while Go uses less than muchMemory, and beyond that by minGrowth percent. Filling the caches makes
 // several times as much garbage as it keeps, so fewer collections make a replica ready sooner.
 const (
-	largeHeap = 400 << 20
+	muchMemory = 448 << 20
 
-	minGrowth, usualGrowth, fillingGrowth = 20, 100, 200
+	minGrowth, usualGrowth, fillingGrowth = 25, 100, 200
+
+	// limitStep keeps small changes in use from changing the limit, which stops every goroutine for a moment.
+	limitStep = 8 << 20
 )
+
+// collectorPace has the meaning of GOGC and GOMEMLIMIT.
+type collectorPace struct {
+	percent int
+	limit   int64
+}
 
 // paceCollector adjusts the garbage collector to the size of the heap until ctx ends, unless GOGC or GOMEMLIMIT is set.
 func paceCollector(ctx context.Context, filled func() bool) {
 	if os.Getenv("GOGC") != "" || os.Getenv("GOMEMLIMIT") != "" {
 		return
 	}
-	live, current := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}, usualGrowth
+	var current collectorPace
 	wait.UntilWithContext(ctx, func(context.Context) {
-		metrics.Read(live)
-		if percent := growth(live[0].Value.Uint64(), filled()); percent != current {
-			debug.SetGCPercent(percent)
-			current = percent
+		live, overhead := memoryInUse()
+		if next := paceFor(live, overhead, filled()); next != current {
+			debug.SetMemoryLimit(next.limit)
+			debug.SetGCPercent(next.percent)
+			current = next
 		}
 	}, time.Second/4)
 }
 
-// growth is the percentage by which a heap with this many live bytes may grow.
-func growth(live uint64, filled bool) int {
-	limit := fillingGrowth
-	if filled {
-		limit = usualGrowth
+// memoryInUse returns the bytes of live objects, and the bytes that Go uses for anything but objects.
+func memoryInUse() (live, overhead int64) {
+	samples := []metrics.Sample{
+		{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/total:bytes"},
+		{Name: "/memory/classes/heap/objects:bytes"}, {Name: "/memory/classes/heap/free:bytes"}, {Name: "/memory/classes/heap/released:bytes"},
 	}
-	return min(max(int(100*largeHeap/max(live, 1))-100, minGrowth), limit)
+	metrics.Read(samples)
+	at := func(i int) int64 { return int64(samples[i].Value.Uint64()) }
+	return at(0), at(1) - at(2) - at(3) - at(4)
+}
+
+// paceFor paces a large heap by a limit alone. With a percentage, Go would also collect an idle heap every two minutes.
+func paceFor(live, overhead int64, filled bool) collectorPace {
+	growth := fillingGrowth
+	if filled {
+		growth = usualGrowth
+	}
+	needed := func(growth int) int64 { return overhead + live*int64(100+growth)/100 }
+	if needed(growth) < muchMemory {
+		return collectorPace{growth, math.MaxInt64}
+	}
+	return collectorPace{-1, max(muchMemory, (needed(minGrowth)+limitStep-1)/limitStep*limitStep)}
 }

@@ -101,7 +101,14 @@ func (s *store) send(out *bufio.Writer, kind watch.EventType, object []byte) {
 		_, _ = fmt.Fprintf(out, `{"type":%q,"object":%s}`+"\n", kind, object)
 		return
 	}
-	frame, _ := (&metav1.WatchEvent{Type: string(kind), Object: runtime.RawExtension{Raw: object}}).Marshal() // It only copies.
-	_, _ = out.Write(binary.BigEndian.AppendUint32(nil, uint32(len(frame))))
-	_, _ = out.Write(frame)
+	// The frame is a metav1.WatchEvent. Marshalling one would copy the object, on the cores that Berth is timed on.
+	const typeField, objectField, rawField = 1, 2, 1
+	header := func(b []byte, number protowire.Number, size int) []byte {
+		return protowire.AppendVarint(protowire.AppendTag(b, number, protowire.BytesType), uint64(size))
+	}
+	head := append(header(make([]byte, 4, 32), typeField, len(kind)), kind...)
+	head = header(header(head, objectField, protowire.SizeTag(rawField)+protowire.SizeBytes(len(object))), rawField, len(object))
+	binary.BigEndian.PutUint32(head, uint32(len(head)-4+len(object)))
+	_, _ = out.Write(head)
+	_, _ = out.Write(object)
 }

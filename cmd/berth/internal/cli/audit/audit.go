@@ -88,7 +88,7 @@ func Run(ctx context.Context, c *state.Cluster, aws state.AWS, namespace string)
 
 // readPodsAndENIs must follow the read of the ledger, or a new pod's hold would seem to have no pod.
 func (f *facts) readPodsAndENIs(ctx context.Context, c *state.Cluster, aws state.AWS, namespace string) (err error) {
-	if f.pods, err = state.StrippedPods(ctx, c, func(*corev1.Pod) bool { return true }, client.InNamespace(namespace)); err != nil || f.VPC == nil {
+	if f.pods, err = state.StrippedPods(ctx, c, nil, client.InNamespace(namespace)); err != nil || f.VPC == nil {
 		return err
 	}
 	known := f.Ledger.ENIs()

@@ -133,10 +133,10 @@ func List[T any, P pointer[T]](ctx context.Context, c *Cluster, options ...clien
 	}, options...)
 }
 
-// StrippedPods is List for the pods that keep accepts, with only the fields that a replica caches. It needs far less memory.
+// StrippedPods is List for the pods that keep, if set, accepts, with only the fields that a replica caches. It needs far less memory.
 func StrippedPods(ctx context.Context, c *Cluster, keep func(*corev1.Pod) bool, options ...client.ListOption) ([]*corev1.Pod, error) {
 	return listAs(ctx, c, func(item *corev1.Pod) *corev1.Pod {
-		if !keep(item) {
+		if keep != nil && !keep(item) {
 			return nil
 		}
 		return cluster.StripPod(item)

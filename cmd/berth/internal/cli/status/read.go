@@ -51,7 +51,7 @@ func (r *Reader) Read(ctx context.Context) (*Report, error) {
 		})
 	})
 	if err == nil && otherAllocator {
-		pods, err = state.StrippedPods(ctx, r.Cluster, func(*corev1.Pod) bool { return true })
+		pods, err = state.StrippedPods(ctx, r.Cluster, nil)
 	}
 	var requests []*autoscaling.ProvisioningRequest
 	if err == nil && slices.ContainsFunc(ledger.Slots, func(slot *v1alpha1.Slot) bool { return slot.Status.Booking != "" }) {
