@@ -23,6 +23,7 @@ type PackedPod struct {
 	name, version, ip string
 	uid               types.UID
 	created           metav1.Time
+	deleted           *metav1.Time
 	node              unique.Handle[string]
 	annotations       []annotation
 	// address, eni and vlan are from the annotation of a bound pod, which is slow to parse.
@@ -40,7 +41,7 @@ type annotation struct{ key, value string }
 func (p *PackedPod) Pod() *corev1.Pod {
 	pod := *p.rest
 	pod.Name, pod.ResourceVersion, pod.UID, pod.CreationTimestamp, pod.Labels = p.name, p.version, p.uid, p.created, p.labels
-	pod.Spec.NodeName, pod.Status.PodIP = p.node.Value(), p.ip
+	pod.DeletionTimestamp, pod.Spec.NodeName, pod.Status.PodIP = p.deleted, p.node.Value(), p.ip
 	if p.owner != nil {
 		pod.OwnerReferences = p.owner[:]
 	}
@@ -96,7 +97,7 @@ func (k *Packer) Pack(full *corev1.Pod) *PackedPod {
 	stripPodInto(rest, full)
 	p := &PackedPod{
 		name: rest.Name, version: rest.ResourceVersion, ip: rest.Status.PodIP, uid: rest.UID, created: rest.CreationTimestamp,
-		node: unique.Make(rest.Spec.NodeName), labels: rest.Labels, rest: rest,
+		deleted: rest.DeletionTimestamp, node: unique.Make(rest.Spec.NodeName), labels: rest.Labels, rest: rest,
 	}
 	if len(rest.Annotations) > 0 {
 		p.annotations = make([]annotation, 0, len(rest.Annotations))
@@ -116,7 +117,7 @@ func (k *Packer) Pack(full *corev1.Pod) *PackedPod {
 	if len(rest.OwnerReferences) > 0 {
 		p.owner, family = (*[1]metav1.OwnerReference)(rest.OwnerReferences), string(rest.OwnerReferences[0].UID)
 	}
-	rest.Name, rest.ResourceVersion, rest.UID, rest.CreationTimestamp = "", "", "", metav1.Time{}
+	rest.Name, rest.ResourceVersion, rest.UID, rest.CreationTimestamp, rest.DeletionTimestamp = "", "", "", metav1.Time{}, nil
 	rest.Labels, rest.Annotations, rest.OwnerReferences, rest.Spec.NodeName, rest.Status.PodIP = nil, nil, nil, "", ""
 
 	last := &k.byOwner[maphash.String(hashSeed, family)%uint64(len(k.byOwner))]

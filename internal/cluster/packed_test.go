@@ -5,6 +5,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.dev/berth/api"
 )
@@ -28,6 +29,10 @@ func TestPodsShareOnlyWhatIsEqual(t *testing.T) {
 	first := packer.Pack(parse[corev1.Pod](t, wholePod))
 	if second := packer.Pack(parse[corev1.Pod](t, wholePod)); second.rest != first.rest || second.owner != first.owner {
 		t.Error("equal pods share nothing")
+	}
+	later := parse[corev1.Pod](t, wholePod)
+	if later.DeletionTimestamp = new(metav1.Now()); packer.Pack(later).rest != first.rest {
+		t.Error("each deleted pod would take a place among the recent ones")
 	}
 	for _, change := range []func(*corev1.Pod){
 		func(p *corev1.Pod) { p.Labels["tier"] = "back" },
