@@ -18,5 +18,5 @@ func (p *pace) delay() time.Duration {
 
 // idleInterval is the time between passes over so many Slots when nothing changes. Those passes notice timeouts.
 func idleInterval(slots int) time.Duration {
-	return min(max(time.Duration(slots)*2*time.Millisecond, 2*time.Second), 2*time.Minute)
+	return min(max(time.Duration(slots)*6*time.Millisecond, 2*time.Second), 5*time.Minute)
 }

@@ -53,22 +53,28 @@ type trimmedBody struct {
 	// until is the closing tag of the element that is being dropped.
 	until []byte
 	kept  bytes.Buffer
-	err   error
+	// addresses has an ENI's list of IPs until its end shows whether it is needed.
+	addresses []byte
+	err       error
 }
 
 func (b *trimmedBody) Read(p []byte) (int, error) {
 	for b.kept.Len() < len(p) && b.err == nil {
 		var part []byte
 		part, b.err = b.in.ReadSlice('>')
-		text, tag, _ := bytes.Cut(part, []byte("<"))
+		_, tag, _ := bytes.Cut(part, []byte("<"))
 		switch name, whole := bytes.CutSuffix(tag, []byte(">")); {
 		case len(b.until) > 0:
 			if bytes.Equal(tag, b.until) {
 				b.until = b.until[:0]
 			}
-		case whole && b.drops(name):
-			b.kept.Write(text)
+		case whole && b.drops(name): // Text before an element is only white space.
 			b.until = append(append(b.until, '/'), tag...)
+		case len(b.addresses) > 0, string(name) == addressList:
+			b.addresses = append(b.addresses, part...)
+			if string(name) == "/"+addressList {
+				b.endAddresses()
+			}
 		default:
 			b.kept.Write(part)
 		}
@@ -77,6 +83,16 @@ func (b *trimmedBody) Read(p []byte) (int, error) {
 		return 0, b.err
 	}
 	return b.kept.Read(p)
+}
+
+const addressList = "privateIpAddressesSet"
+
+// endAddresses drops a list of one IP, as every branch has. That IP is the primary one, which the ENI names by itself too.
+func (b *trimmedBody) endAddresses() {
+	if bytes.Count(b.addresses, []byte("<item>")) > 1 {
+		b.kept.Write(b.addresses)
+	}
+	b.addresses = b.addresses[:0]
 }
 
 func (b *trimmedBody) drops(name []byte) bool {

@@ -23,12 +23,15 @@ func trimmed(in io.Reader) io.Reader {
 }
 
 func TestTrimmedBody(t *testing.T) {
+	ips := func(items string) string { return "<" + addressList + ">" + items + "</" + addressList + ">" }
 	for name, c := range map[string]struct{ in, want string }{
 		"an element":              {"<a><drop>1</drop><b>2</b></a>", "<a><b>2</b></a>"},
-		"its children":            {"<a>\n <drop>\n  <b>1</b>\n </drop>\n</a>\n", "<a>\n \n</a>\n"},
+		"its children":            {"<a>\n <drop>\n  <b>1</b>\n </drop>\n</a>\n", "<a>\n</a>\n"},
 		"an empty element":        {"<a><drop/><b>2</b></a>", "<a><drop/><b>2</b></a>"},
 		"a longer name":           {"<dropped>1</dropped><drop><dropped>2</dropped></drop>", "<dropped>1</dropped>"},
 		"text that names a tag":   {"<b>&lt;drop> drop></b><drop>&lt;/drop> /drop></drop><c/>", "<b>&lt;drop> drop></b><c/>"},
+		"a list of one IP":        {"<a>" + ips("<item><b>1</b><drop>2</drop></item>") + "<b/></a>", "<a><b/></a>"},
+		"a list of two IPs":       {ips("<item><b/><drop>2</drop></item><item>3</item>") + ips(""), ips("<item><b/></item><item>3</item>")},
 		"a reply that is cut off": {"<a><drop>1", "<a>"},
 	} {
 		if err := iotest.TestReader(trimmed(iotest.OneByteReader(strings.NewReader(c.in))), []byte(c.want)); err != nil {

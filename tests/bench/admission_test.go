@@ -131,7 +131,7 @@ func bindings(s, other *e2e.Scene, nodes []string) {
 		floor[round] = times[3][round] + times[4][round]
 	}
 	record("bind", medians("Binding to a ready Slot", "a binding through a do-nothing webhook, plus one write of a Slot", 1.1, times[0], floor))
-	record("bind", report.Row{Work: "Its floor: a webhook that only writes a Slot and adds an annotation", Measured: report.Against(times[5].Median(), floor.Median())})
+	record("bind", report.Row{Work: "Its floor: the check for forged annotations, and a webhook that only writes a Slot and adds annotations", Measured: report.Against(times[5].Median(), floor.Median())})
 	record("bind", report.Row{Work: "Binding to a ready Slot, against a plain binding", Measured: report.Against(times[0].Median(), times[1].Median())})
 	record("other", medians("Binding a pod that is not Berth's", "through a do-nothing webhook", 1.1, times[2], times[3]))
 }

@@ -14,14 +14,15 @@ import (
 	"berth.dev/berth/tests/internal/e2e"
 )
 
-// The namespaces of the baselines. None of Berth's admission applies in them.
+// The namespaces of the baselines. None of Berth's admission applies in them, but for the check
+// for forged annotations in writeNamespace: without it, anyone who may bind a pod could choose its address.
 const plainNamespace, nothingNamespace, annotateNamespace, writeNamespace = "plain", "do-nothing", "only-annotate", "write-and-annotate"
 
 // withoutBerth returns a scene in plainNamespace, once the API server has stopped calling Berth for it.
 func withoutBerth(s *e2e.Scene) *e2e.Scene {
-	exempt := func(selector *metav1.LabelSelector) {
+	exempt := func(selector *metav1.LabelSelector, more ...string) {
 		selector.MatchExpressions = append(selector.MatchExpressions, metav1.LabelSelectorRequirement{
-			Key: corev1.LabelMetadataName, Operator: metav1.LabelSelectorOpNotIn, Values: []string{plainNamespace, nothingNamespace, annotateNamespace, writeNamespace},
+			Key: corev1.LabelMetadataName, Operator: metav1.LabelSelectorOpNotIn, Values: append(more, plainNamespace, nothingNamespace, annotateNamespace),
 		})
 	}
 	var (
@@ -37,18 +38,22 @@ func withoutBerth(s *e2e.Scene) *e2e.Scene {
 			return s.Client.Update(s.Ctx, obj)
 		}))
 	}
-	edit(&checked, func() { exempt(checked.Spec.MatchResources.NamespaceSelector) })
+	edit(&checked, func() { exempt(checked.Spec.MatchResources.NamespaceSelector, writeNamespace) })
 	edit(&validating, func() {
 		for _, hook := range validating.Webhooks {
 			if hook.Name != outagepolicy.Webhook { // it lists only namespaces that have a policy
-				exempt(hook.NamespaceSelector)
+				exempt(hook.NamespaceSelector, writeNamespace)
 			}
 		}
 	})
 	edit(&mutating, func() {
 		for _, hook := range mutating.Webhooks {
-			if hook.Name != outagepolicy.BindingWebhook { // it lists only namespaces that have a refused pod
+			switch hook.Name {
+			case outagepolicy.BindingWebhook: // it lists only namespaces that have a refused pod
+			case "annotated-binding.berth.dev":
 				exempt(hook.NamespaceSelector)
+			default:
+				exempt(hook.NamespaceSelector, writeNamespace)
 			}
 		}
 	})

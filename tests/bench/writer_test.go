@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	review "sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
+	"berth.dev/berth/api"
 	"berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/scheme"
 	"berth.dev/berth/tests/internal/balancer"
@@ -23,7 +24,7 @@ import (
 	"berth.dev/berth/tests/internal/process"
 )
 
-// The floor of a binding is a webhook that does only what Berth cannot leave out: it writes a Slot and adds an annotation.
+// The floor of a binding is a webhook that does only what Berth cannot leave out: it writes a Slot and adds two annotations.
 // As Berth does, it runs in a process of its own, behind a stand-in for a Service.
 
 // writerCommand, as its first argument, makes the benchmark's program that webhook.
@@ -56,6 +57,9 @@ func serveWriter(kubeconfig, slot string) error {
 	if err != nil {
 		return err
 	}
+	eni := api.BranchENI{ID: "eni-0123456789abcdef0", MAC: "02:00:00:00:00:01", IPv4: "10.0.0.1", VLAN: 1, SubnetCIDR: "10.0.0.0/22", AssociationID: "trunk-assoc-01234567"}
+	// Berth's annotations, under keys that mean nothing to it.
+	patch := fmt.Appendf(nil, `[{"op":"add","path":"/metadata/annotations","value":{"bench.berth.dev/pod-eni":%q,"bench.berth.dev/since":%q}}]`, eni, metav1.RFC3339Micro)
 	server := httptest.NewUnstartedServer(&review.Webhook{Handler: review.HandlerFunc(func(ctx context.Context, req review.Request) review.Response {
 		if req.SubResource != "binding" {
 			return review.Allowed("")
@@ -65,7 +69,7 @@ func serveWriter(kubeconfig, slot string) error {
 		}
 		response := review.Allowed("")
 		response.PatchType = new(admissionv1.PatchTypeJSONPatch)
-		response.Patch = fmt.Appendf(nil, `[{"op":"add","path":"/metadata/annotations","value":{"berth.dev/benchmark":%q}}]`, slot)
+		response.Patch = patch
 		return response
 	})})
 	if server.Listener, err = net.FileListener(os.NewFile(3, "listener")); err != nil {
