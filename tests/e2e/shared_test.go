@@ -394,7 +394,9 @@ func bookingAttachesTheENI(s *e2e.Scene) {
 	r := book(s, newBooking(s, "train", 20))
 	s.Eventually("the ENI's last call", func() error { return e2e.Equal(sharedENIsOn(s, node)[0].Attachment.DeleteOnTermination, true) })
 	before := totalWrites(s)
-	hasGroups(s, s.Groups(0), s.Run(20, "train", consuming(r))...)
+	// One goes first, because a set's first pods can take two lanes if they come at once: see docs/shared-enis.md.
+	hasGroups(s, s.Groups(0), s.Run(1, "train", consuming(r))...)
+	hasGroups(s, s.Groups(0), s.Run(19, "train", consuming(r))...)
 	s.Must(e2e.Equal(totalWrites(s), before))
 
 	s.Run(1, "other")
