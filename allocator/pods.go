@@ -40,7 +40,7 @@ func (a *Allocator) reconcilePod(ctx context.Context, job podJob) (time.Duration
 	}
 
 	switch how := endingOf(pod); {
-	case annotatedSlot(pod, held) == nil && a.keepsFinalizer(pod, now):
+	case how != alive && annotatedSlot(pod, held) == nil && a.keepsFinalizer(pod, now):
 		a.queueCorrections(pod)
 		return time.Second, nil
 	case how != alive:
