@@ -15,6 +15,7 @@ import (
 
 func TestPodKeepsItsAddressUntilItStopsOrIsForceDeleted(t *testing.T) {
 	collected := []corev1.PodCondition{{Type: corev1.DisruptionTarget, Reason: "DeletionByPodGC"}}
+	outOfService := &corev1.Node{Spec: corev1.NodeSpec{Taints: []corev1.Taint{{Key: corev1.TaintNodeOutOfService}}}}
 	for name, c := range map[string]struct {
 		node       string
 		phase      corev1.PodPhase
@@ -35,8 +36,14 @@ func TestPodKeepsItsAddressUntilItStopsOrIsForceDeleted(t *testing.T) {
 		if c.grace != nil {
 			pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds = new(metav1.Now()), c.grace
 		}
-		if got := endingOf(pod); got != c.want {
+		if got := endingOn(&corev1.Node{}, pod); got != c.want {
 			t.Errorf("%s: got %d, want %d", name, got, c.want)
+		}
+		if c.want == stopped {
+			c.want = forceDeleted
+		}
+		if got := endingOn(outOfService, pod); got != c.want {
+			t.Errorf("%s, on a node that is out of service: got %d, want %d", name, got, c.want)
 		}
 	}
 }

@@ -46,6 +46,15 @@ func endingOf(pod *corev1.Pod) ending {
 	}
 }
 
+// endingOn is endingOf for a pod on a node. The collector fails the pods of a node that is out of service without leaving a condition.
+func endingOn(node *corev1.Node, pod *corev1.Pod) ending {
+	how := endingOf(pod)
+	if how == stopped && outOfService(node) {
+		return forceDeleted
+	}
+	return how
+}
+
 // failedByCollector reports whether the terminal phase was set by pod garbage collection, and not by the kubelet.
 func failedByCollector(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
@@ -53,7 +62,6 @@ func failedByCollector(pod *corev1.Pod) bool {
 	})
 }
 
-// outOfService reports whether the collector fails this node's pods, which it does there without leaving a condition.
 func outOfService(node *corev1.Node) bool {
 	return node != nil && slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOfService })
 }
@@ -116,9 +124,6 @@ func (a *Allocator) reconcileIdle(ctx context.Context, name string) (time.Durati
 
 // releaseAll ends every hold of a pod that has ended.
 func (a *Allocator) releaseAll(ctx context.Context, pod *corev1.Pod, held []*v1alpha1.Slot, how ending) error {
-	if outOfService(a.View.Node(pod.Spec.NodeName)) {
-		how = forceDeleted
-	}
 	annotated := annotatedSlot(pod, held)
 	var errs []error
 	for _, slot := range held {

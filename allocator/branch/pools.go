@@ -22,6 +22,18 @@ func (p *provider) queuePools() {
 	p.Jobs.AddAfter(allocator.Job{Kind: allocator.PoolJob}, p.poolPace.delay())
 }
 
+// subnetsListed asks for a pass only if the listing changes what the last pass went by, because a pass reads every Slot.
+func (p *provider) subnetsListed() {
+	if p.poolPace.outdated(p.supplyIn) {
+		p.queuePools()
+	}
+}
+
+func (p *provider) supplyIn(subnet string) supply {
+	_, listed := p.Directory.Subnet(subnet)
+	return supply{p.Supply.Free(subnet), listed}
+}
+
 // reconcilePools is one pass over all spares, as max-idle is shared by all pools.
 func (p *provider) reconcilePools(ctx context.Context) error {
 	var errs []error
@@ -45,7 +57,7 @@ func (p *provider) reconcilePools(ctx context.Context) error {
 	now := time.Now()
 	c := p.inventory(nodes, short, now)
 	plan := pool.Next(c.State)
-	p.poolPace.took(time.Since(now))
+	p.poolPace.passed(time.Since(now), c.supplies)
 	errs = append(errs, p.retireProbes(ctx, c, now))
 	swap := func(name string, change func(*v1alpha1.Slot)) {
 		_, err := p.Slots.Swap(ctx, c.slots[name], change)
@@ -78,12 +90,14 @@ type inventory struct {
 	// probes are the records of permanent errors. blocked has the groups whose pools cannot refill because of one.
 	probes  []*v1alpha1.Slot
 	blocked map[string]bool
+	// supplies has the subnets of the nodes.
+	supplies map[string]supply
 }
 
 // inventory counts the pools. short maps each full subnet to the spare that tests whether it has room again.
 func (p *provider) inventory(nodes map[string]*v1alpha1.NodeRecord, short map[string]string, now time.Time) inventory {
 	config, sets := p.Settings.Get(), p.Policies.Sets(api.PodENI)
-	c := inventory{slots: map[string]*v1alpha1.Slot{}, blocked: map[string]bool{}, State: pool.State{
+	c := inventory{slots: map[string]*v1alpha1.Slot{}, blocked: map[string]bool{}, supplies: map[string]supply{}, State: pool.State{
 		Budget: config.MaxIdle, MaxCreate: maxRefills, Expiry: now.Add(-config.IdleTimeout),
 		Vacant: map[string]int{}, Headroom: map[string]int{},
 	}}
@@ -151,6 +165,7 @@ func (p *provider) inventory(nodes map[string]*v1alpha1.NodeRecord, short map[st
 	for id, node := range nodes {
 		c.Vacant[id] = room[id] - onNode[id]
 		if subnet := node.Status.Subnet; !hasKey(c.Headroom, subnet) {
+			c.supplies[subnet] = p.supplyIn(subnet)
 			c.Headroom[subnet] = p.headroom(subnet, ordered[subnet], leaving[subnet], paused[subnet] || hasKey(short, subnet))
 		}
 	}

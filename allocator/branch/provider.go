@@ -70,7 +70,8 @@ func New(ctx context.Context, mgr manager.Manager, env allocator.Env) (allocator
 	p.awsLeases, leaseErr = cluster.Watch(ctx, mgr, &coordinationv1.Lease{}, p.awsLeaseChanged)
 	env.Policies.OnChange(func(string) { p.queuePools() })
 	env.Settings.OnChange(p.queuePools)
-	env.Directory.OnSubnets(p.queuePools)
+	env.Directory.OnChange(p.queuePools)
+	env.Directory.OnSubnets(p.subnetsListed)
 	return allocator.Drive(env, p), errors.Join(cniErr, configErr, leaseErr)
 }
 

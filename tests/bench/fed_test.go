@@ -168,6 +168,9 @@ func (c fedCluster) feed(b *testing.B) (r fedResult) {
 		s.Must(s.Replicas.Scale(s.Ctx, 1))
 		starts = append(starts, time.Since(start))
 		progress("Started in %s", report.Time(time.Since(start)))
+		if c.shared {
+			break // No row reports its start-up.
+		}
 	}
 	r.startUp = starts.Median()
 	wait := profiling(s, name+"-lead", 10*time.Second)

@@ -89,7 +89,7 @@ func (s *Sandbox) connectIntoVPC(w http.ResponseWriter, r *http.Request) {
 		_ = backend.Close()
 		return
 	}
-	_, _ = io.WriteString(client, "HTTP/1.1 200 OK\r\n\r\n") // splice notices a client that has gone.
+	_, _ = io.WriteString(client, "HTTP/1.1 200 OK\r\n\r\n") // Splice notices a client that has gone.
 	balancer.Splice(s.life, client, backend)
 }
 

@@ -4,11 +4,10 @@ import (
 	"context"
 	"math"
 	"os"
+	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
 	"time"
-
-	"k8s.io/apimachinery/pkg/util/wait"
 )
 
 // Go lets the heap double between collections. Nearly all of a large replica's heap is caches, so a heap may grow
@@ -35,14 +34,31 @@ func paceCollector(ctx context.Context, filled func() bool) {
 		return
 	}
 	var current collectorPace
-	wait.UntilWithContext(ctx, func(context.Context) {
+	for ctx.Err() == nil {
+		collected, full := nextCollection(), filled()
 		live, overhead := memoryInUse()
-		if next := paceFor(live, overhead, filled()); next != current {
+		if next := paceFor(live, overhead, full); next != current {
 			debug.SetMemoryLimit(next.limit)
 			debug.SetGCPercent(next.percent)
 			current = next
 		}
-	}, time.Second/4)
+		var poll <-chan time.Time
+		if !full {
+			poll = time.After(time.Second / 4)
+		}
+		select {
+		case <-ctx.Done():
+		case <-collected:
+		case <-poll:
+		}
+	}
+}
+
+// nextCollection returns a channel that a garbage collection closes. Only a collection changes the size of the live heap.
+func nextCollection() <-chan struct{} {
+	done := make(chan struct{})
+	runtime.AddCleanup(new(*byte), func(done chan struct{}) { close(done) }, done) // Go packs small objects together unless they have a pointer.
+	return done
 }
 
 // memoryInUse returns the bytes of live objects, and the bytes that Go uses for anything but objects.

@@ -2,7 +2,9 @@ package server
 
 import (
 	"math"
+	"runtime"
 	"testing"
+	"time"
 )
 
 func TestPaceFor(t *testing.T) {
@@ -21,6 +23,18 @@ func TestPaceFor(t *testing.T) {
 	} {
 		if got := paceFor(c.live<<20, c.overhead<<20, c.filled); got != c.want {
 			t.Errorf("%s: got %+v, want %+v", name, got, c.want)
+		}
+	}
+}
+
+func TestNextCollection(t *testing.T) {
+	for range 3 {
+		collected := nextCollection()
+		runtime.GC()
+		select {
+		case <-collected:
+		case <-time.After(time.Minute):
+			t.Fatal("a collection went unnoticed")
 		}
 	}
 }
