@@ -31,8 +31,8 @@ func Watch[T client.Object](ctx context.Context, mgr manager.Manager, obj T, onC
 
 // Follow is Watch for a caller that keeps the objects itself, and may have a version before the
 // watch delivers it. If known is set and returns that version, the informer stores it instead of a second copy.
-// Of any other version it stores what shrink, if set, returns. The result reports whether the callback has seen the first list.
-func Follow[T client.Object](ctx context.Context, mgr manager.Manager, obj T, known func(name string) T, shrink func(T) T, onChange func(old, cur T)) (synced func() bool, err error) {
+// Any other version first goes through shrink, if that is set. The result reports whether the callback has seen the first list.
+func Follow[T client.Object](ctx context.Context, mgr manager.Manager, obj T, known func(name string) T, shrink func(T), onChange func(old, cur T)) (synced func() bool, err error) {
 	informer, err := mgr.GetCache().GetInformer(ctx, obj, cache.BlockUntilSynced(false))
 	if meta.IsNoMatchError(err) {
 		return nil, fmt.Errorf("%w: install its CustomResourceDefinition by applying Berth's manifests", err)
@@ -49,7 +49,7 @@ func Follow[T client.Object](ctx context.Context, mgr manager.Manager, obj T, kn
 				obj.SetManagedFields(nil)
 			}
 			if shrink != nil {
-				return shrink(obj)
+				shrink(obj)
 			}
 			return obj
 		}))

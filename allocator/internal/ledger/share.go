@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sync/atomic"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"berth.dev/berth/api/v1alpha1"
 )
 
@@ -15,15 +17,18 @@ var shareSeed = maphash.MakeSeed()
 // It remembers one Slot for each hash of an instance, so a collision costs only the saving.
 type sharer [8192]atomic.Pointer[v1alpha1.Slot]
 
-// share returns an equal Slot, and leaves its argument unchanged.
-func (h *sharer) share(decoded *v1alpha1.Slot) *v1alpha1.Slot {
-	slot := new(*decoded)
+// share changes a newly decoded Slot in place, because a copy would leave a gap of the same size in the heap.
+// An informer transforms its first list twice, and others may be reading a Slot by then. Only a new one names its kind.
+func (h *sharer) share(slot *v1alpha1.Slot) {
+	if slot.Kind == "" {
+		return
+	}
+	slot.TypeMeta = metav1.TypeMeta{}
 	recent := &h[maphash.String(shareSeed, slot.Status.Instance)%uint64(len(h))]
 	if other := recent.Load(); other != nil {
 		shareFields(slot, other)
 	}
 	recent.Store(slot)
-	return slot
 }
 
 func shareFields(slot, other *v1alpha1.Slot) {
@@ -40,7 +45,6 @@ func shareFields(slot, other *v1alpha1.Slot) {
 	if s.Route != nil && o.Route != nil && *s.Route == *o.Route {
 		s.Route = o.Route
 	}
-	same(&slot.TypeMeta, other.TypeMeta)
 	same(&slot.Spec.Resource, other.Spec.Resource)
 	same(&slot.Spec.Subnet, other.Spec.Subnet)
 	same(&s.Instance, o.Instance)

@@ -13,6 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -48,7 +49,7 @@ type Table[T Object] struct {
 }
 
 func newTable[T Object](ctx context.Context, mgr manager.Manager, blank T, list client.ObjectList,
-	indexes map[string]Index[T], shrink func(T) T, clusterID func() string, onChange func(old, cur T),
+	indexes map[string]Index[T], shrink func(T), clusterID func() string, onChange func(old, cur T),
 ) (*Table[T], error) {
 	t := &Table[T]{mirror: newMirror(indexes, onChange), writer: mgr.GetClient(), live: mgr.GetAPIReader(), blank: blank, list: list, clusterID: clusterID}
 	synced, err := cluster.Follow(ctx, mgr, blank, t.Get, shrink, t.watch)
@@ -79,7 +80,11 @@ func (t *Table[T]) Synced() bool { return t.synced() }
 func (t *Table[T]) learn(obj T) {
 	if obj.GetDeletionTimestamp() != nil && len(obj.GetFinalizers()) == 0 {
 		t.remove(obj, false)
-	} else if obj.SetManagedFields(nil); t.put(obj, false) {
+		return
+	}
+	obj.SetManagedFields(nil)
+	obj.GetObjectKind().SetGroupVersionKind(schema.GroupVersionKind{}) // So that a sharer leaves it alone.
+	if t.put(obj, false) {
 		t.expected.Expect(obj.GetName(), obj.GetResourceVersion(), time.Now())
 	}
 }
