@@ -44,7 +44,7 @@ type Keeper struct {
 	source     source
 	mutating   followed[*admissionv1.MutatingWebhookConfiguration]
 	validating followed[*admissionv1.ValidatingWebhookConfiguration]
-	tick       time.Duration
+	tick, rest time.Duration
 	changed    chan struct{}
 	status     atomic.Pointer[status]
 
@@ -64,7 +64,7 @@ func New(client kubernetes.Interface, opts Options) (*Keeper, error) {
 		return nil, err
 	}
 	periods := opts.Periods.withDefaults()
-	k := &Keeper{tick: periods.tick(), changed: make(chan struct{}, 1)}
+	k := &Keeper{tick: periods.tick(), rest: periods.rest(), changed: make(chan struct{}, 1)}
 	k.status.Store(&status{unready: errors.New("waiting for the first read of the webhook configurations")})
 	admission := client.AdmissionregistrationV1().RESTClient()
 	k.mutating = follow(admission, mutating, "", api.Name, &admissionv1.MutatingWebhookConfiguration{}, k.wake)
@@ -105,15 +105,17 @@ func (k *Keeper) Run(ctx context.Context) {
 	if !cache.WaitForCacheSync(ctx.Done(), k.mutating.HasSynced, k.validating.HasSynced) {
 		return
 	}
-	ticker := time.NewTicker(k.tick)
-	defer ticker.Stop()
 	// Limit the rate of writes, in case another controller keeps overwriting the bundles.
 	pace := rate.NewLimiter(rate.Every(k.tick/5), 20)
 	for pace.Wait(ctx) == nil {
 		k.step(ctx, time.Now())
+		pause := k.tick
+		if k.Ready(nil) == nil && k.writeErr == nil {
+			pause = k.rest
+		}
 		select {
 		case <-ctx.Done():
-		case <-ticker.C:
+		case <-time.After(pause):
 		case <-k.changed:
 		}
 	}

@@ -52,6 +52,11 @@ func (p Periods) withDefaults() Periods {
 // tick is how often time-driven steps are checked.
 func (p Periods) tick() time.Duration { return min(time.Second, p.Settle/5) }
 
+// rest replaces tick while nothing is wrong. A change to the Secret or to a configuration ends it.
+func (p Periods) rest() time.Duration {
+	return max(p.tick(), min(5*time.Second, p.Settle/5, p.Serving/10))
+}
+
 // Validate reports options that cannot work.
 func (o Options) Validate() error {
 	for _, host := range o.Hosts {

@@ -174,11 +174,12 @@ func (c fedCluster) feed(b *testing.B) (r fedResult) {
 	}
 	r.startUp = starts.Median()
 	wait := profiling(s, name+"-lead", 10*time.Second)
-	// The first release shows that the replica leads, and has been through everything that was queued before it.
+	// The first release shows that the replica leads.
 	caller := newCaller(s)
 	w.holdAndRelease(caller, 0)
 	progress("Ready after %s and %.0f MB; first release after %s, with %s of CPU", report.Time(r.startUp), usageOf(s).peak, report.Time(time.Since(start)), report.Time(usageOf(s).cpu))
 	wait()
+	awaitFirstPass(s)
 	if c.idleFor > 0 {
 		r.idle = watchIdle(s, c.idleFor, func(*e2e.Scene) float64 { return float64(server.Writes()) })
 	}
@@ -201,6 +202,15 @@ func (c fedCluster) feed(b *testing.B) (r fedResult) {
 	s.Must(e2e.Equal(writes, 0)) // Berth found nothing amiss in what it was fed
 	s.Must(e2e.Equal(len(s.Replicas.Crashes()), 0))
 	return r
+}
+
+// awaitFirstPass waits until a new leader has been through every pod and Slot, which keeps more than half a core busy.
+func awaitFirstPass(s *e2e.Scene) {
+	s.Eventually("the leader's first pass to end", func() error {
+		before := usageOf(s).cpu
+		time.Sleep(time.Second)
+		return e2e.Equal(usageOf(s).cpu-before < time.Second/2, true)
+	})
 }
 
 // holdAndRelease plays the API server's part in the life of one pod on a node. A hold lasts until the

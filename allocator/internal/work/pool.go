@@ -53,7 +53,8 @@ type Pool[J comparable] struct {
 	// Leading, if set, is asked before each job.
 	Leading func() bool
 
-	queue atomic.Pointer[workqueue.TypedRateLimitingInterface[J]]
+	queue   atomic.Pointer[workqueue.TypedRateLimitingInterface[J]]
+	backlog backlog[J]
 }
 
 type tenantKey struct{}
@@ -71,7 +72,7 @@ func TenantOf(ctx context.Context) string {
 
 // Add queues a job, unless it is already waiting.
 func (p *Pool[J]) Add(job J) {
-	if queue := p.queue.Load(); queue != nil {
+	if queue := p.queue.Load(); queue != nil && !p.backlog.add(job) {
 		(*queue).Add(job)
 	}
 }
@@ -93,6 +94,9 @@ func (p *Pool[J]) newQueue() workqueue.TypedRateLimitingInterface[J] {
 // Open makes the pool accept jobs, and returns the function that works on them until its context ends.
 func (p *Pool[J]) Open() (run func(context.Context)) {
 	queue := p.newQueue()
+	if p.Priority == nil && p.Tenant == nil { // Otherwise the queue must have every job, to order them.
+		p.backlog.open()
+	}
 	p.queue.Store(&queue)
 	return func(ctx context.Context) {
 		var workers sync.WaitGroup
@@ -107,6 +111,7 @@ func (p *Pool[J]) Open() (run func(context.Context)) {
 				}
 			})
 		}
+		p.backlog.drain(ctx, queue)
 		<-ctx.Done()
 		p.queue.Store(nil)
 		queue.ShutDown()
