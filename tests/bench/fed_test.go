@@ -204,12 +204,12 @@ func (c fedCluster) feed(b *testing.B) (r fedResult) {
 	return r
 }
 
-// awaitFirstPass waits until a new leader has been through every pod and Slot, which keeps more than half a core busy.
+// awaitFirstPass waits until a new leader has been through every pod and Slot, its first sweep, and the node jobs that wait for that sweep.
 func awaitFirstPass(s *e2e.Scene) {
 	s.Eventually("the leader's first pass to end", func() error {
 		before := usageOf(s).cpu
-		time.Sleep(time.Second)
-		return e2e.Equal(usageOf(s).cpu-before < time.Second/2, true)
+		time.Sleep(2 * time.Second)
+		return e2e.Equal(usageOf(s).cpu-before < 200*time.Millisecond, true)
 	})
 }
 
