@@ -83,6 +83,9 @@ type SlotStatus struct {
 	// WrittenGeneration is the Slot's metadata.generation after Berth's last write, if that is known.
 	// A Slot that was restored from a backup has another generation.
 	WrittenGeneration int64 `json:"writtenGeneration,omitempty"`
+	// WrittenUID is the Slot's metadata.uid at that write, unless the write created it.
+	// A Slot that was created again from a backup has another UID, and counts its generations from 1.
+	WrittenUID types.UID `json:"writtenUID,omitempty"`
 
 	// Address is the IP: the IPv4 one where there are two. It stays while it
 	// cools, even when EC2 has it back.

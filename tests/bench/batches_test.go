@@ -99,7 +99,7 @@ func (r *race) timeFloor(s *e2e.Scene) time.Duration {
 	writing.Go(func() {
 		inParallel(s, min(len(spares), batchSize()), func(ctx context.Context, i int) error {
 			slot := &spares[i]
-			slot.Status.IdleSince, slot.Status.WrittenGeneration = metav1.Now(), slot.Generation+1
+			slot.Status.IdleSince, slot.Status.WrittenGeneration, slot.Status.WrittenUID = metav1.Now(), slot.Generation+1, slot.UID
 			return s.Client.Update(ctx, slot)
 		})
 	})

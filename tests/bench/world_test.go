@@ -107,6 +107,8 @@ func (w *world) fill(number int, n seeded, pods int, annotate func(*v1alpha1.Slo
 		w.Must(w.server.Put(pod))
 	}
 	for _, slot := range n.slots {
+		slot.UID, slot.Generation = uuid.NewUUID(), 3
+		slot.Status.WrittenUID, slot.Status.WrittenGeneration = slot.UID, slot.Generation
 		w.Must(w.server.Put(slot))
 	}
 }

@@ -8,7 +8,7 @@ import (
 	"berth.dev/berth/api/v1alpha1"
 )
 
-// Each write records which cluster made it and, on a Slot, at which generation. That is how Berth
+// Each write records which cluster made it and, on a Slot, at which UID and generation. That is how Berth
 // recognises what came from a backup. An object without these marks is trusted: earlier releases write none.
 
 // stillRestored replaces the generation recorded in a restored Slot. Otherwise later writes could reach that generation by chance.
@@ -19,16 +19,16 @@ const markPause = 50 * time.Millisecond
 
 // Restored reports whether a Slot was written back from an older copy, and so may not match EC2.
 func Restored(s *v1alpha1.Slot) bool {
-	written := s.Status.WrittenGeneration
+	written, uid := s.Status.WrittenGeneration, s.Status.WrittenUID
 	// A deletion adds one to the generation, as does an edit of the current version.
-	return written != 0 && (written == stillRestored || s.Generation < written || s.Generation > written+1)
+	return written != 0 && (written == stillRestored || uid != "" && uid != s.UID || s.Generation < written || s.Generation > written+1)
 }
 
 // Trust is the change that ends Restored. No other change does.
 func Trust(s *v1alpha1.Slot) { s.Status.WrittenGeneration = 0 }
 
 // WrittenOnce reports whether a copy of this Slot could not be told from it. A write with Trust ends that.
-func WrittenOnce(s *v1alpha1.Slot) bool { return s.Generation == 1 && s.Status.WrittenGeneration == 1 }
+func WrittenOnce(s *v1alpha1.Slot) bool { return s.Status.WrittenGeneration == 1 }
 
 // distrustWrittenOnce takes a free address for restored if it is WrittenOnce when a replica starts. The leader
 // writes such a Slot again within moments, so this one is from a backup, or its leader has just stopped.
@@ -42,13 +42,14 @@ func distrustWrittenOnce(s *v1alpha1.Slot) *v1alpha1.Slot {
 
 // recordGeneration prepares next for its write. From is nil for a new Slot.
 func recordGeneration(from, next *v1alpha1.Slot) {
+	next.Status.WrittenUID = next.UID
 	switch written := &next.Status.WrittenGeneration; {
 	case from == nil:
 		*written = 1
 	case Restored(from) && *written != 0:
 		*written = stillRestored
-	case from.Status.WrittenGeneration != from.Generation+1:
-		// Otherwise the field would not change, and the generation might not rise.
+	case from.Status.WrittenGeneration != from.Generation+1 || from.Status.WrittenUID != from.UID:
+		// Otherwise neither field would change, and the generation might not rise.
 		*written = from.Generation + 1
 	}
 }

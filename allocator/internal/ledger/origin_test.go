@@ -1,15 +1,67 @@
 package ledger
 
 import (
+	"fmt"
+	"slices"
+	"strconv"
 	"testing"
 
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"berth.dev/berth/api/v1alpha1"
 )
 
 func slotAt(generation, written int64) *v1alpha1.Slot {
 	return &v1alpha1.Slot{ObjectMeta: metav1.ObjectMeta{Generation: generation}, Status: v1alpha1.SlotStatus{WrittenGeneration: written}}
+}
+
+// overwrite does what the API server does with an update.
+func overwrite(stored *v1alpha1.Slot, status v1alpha1.SlotStatus) *v1alpha1.Slot {
+	next := stored.DeepCopy()
+	if next.Status = status; !equality.Semantic.DeepEqual(stored.Status, status) {
+		next.Generation++
+	}
+	return next
+}
+
+// write does what Swap does.
+func write(from *v1alpha1.Slot, change func(*v1alpha1.Slot)) *v1alpha1.Slot {
+	next := from.DeepCopy()
+	change(next)
+	recordGeneration(from, next)
+	return overwrite(from, next.Status)
+}
+
+// It tries every short history of a free Slot. A backup may be taken at any moment, also of a Slot that was itself restored.
+func TestAnOutdatedCopyIsNeverTrusted(t *testing.T) {
+	var try func(steps []string, versions []*v1alpha1.Slot, truth string)
+	try = func(steps []string, versions []*v1alpha1.Slot, truth string) {
+		stored, fresh := versions[len(versions)-1], strconv.Itoa(len(steps))
+		if !Restored(distrustWrittenOnce(stored)) && stored.Status.Address != truth {
+			t.Fatalf("trusted after %q", steps)
+		}
+		if len(steps) == 6 {
+			return
+		}
+		then := func(step string, next *v1alpha1.Slot, truth string) {
+			try(append(slices.Clip(steps), step), append(slices.Clip(versions), next), truth)
+		}
+		corrected := write(stored, func(s *v1alpha1.Slot) { Trust(s); s.Status.Address = fresh })
+		if Restored(corrected) {
+			t.Fatalf("still restored after %q and Trust", steps)
+		}
+		then("Berth corrects it", corrected, fresh)
+		then("Berth changes it", write(stored, func(s *v1alpha1.Slot) { s.Status.Address = fresh }), fresh)
+		for i, saved := range versions {
+			then(fmt.Sprint("overwritten with version ", i), overwrite(stored, saved.Status), truth)
+			then(fmt.Sprint("created again from version ", i), &v1alpha1.Slot{ObjectMeta: metav1.ObjectMeta{UID: types.UID(fresh), Generation: 1}, Status: saved.Status}, truth)
+		}
+	}
+	created := slotAt(1, 1)
+	created.UID, created.Status.Phase = "first", v1alpha1.Ready
+	try(nil, []*v1alpha1.Slot{created}, "")
 }
 
 func TestRestored(t *testing.T) {
@@ -30,15 +82,6 @@ func TestRestored(t *testing.T) {
 }
 
 func TestOnlyTrustEndsRestored(t *testing.T) {
-	// write does what Swap and the API server do.
-	write := func(from *v1alpha1.Slot, change func(*v1alpha1.Slot)) *v1alpha1.Slot {
-		next := from.DeepCopy()
-		change(next)
-		if recordGeneration(from, next); next.Status.WrittenGeneration != from.Status.WrittenGeneration || next.Status.Phase != from.Status.Phase {
-			next.Generation++
-		}
-		return next
-	}
 	for written := int64(2); written < 6; written++ {
 		slot := slotAt(1, written)
 		if Restored(write(slot, Trust)) {

@@ -47,6 +47,7 @@ func shareFields(slot, other *v1alpha1.Slot) {
 	}
 	same(&slot.Spec.Resource, other.Spec.Resource)
 	same(&slot.Spec.Subnet, other.Spec.Subnet)
+	same(&s.WrittenUID, slot.UID)
 	same(&s.Instance, o.Instance)
 	same(&s.Node, o.Node)
 	same(&s.Interface, o.Interface)

@@ -308,6 +308,11 @@ spec:
                   A Slot that was restored from a backup has another generation.
                 format: int64
                 type: integer
+              writtenUID:
+                description: |-
+                  WrittenUID is the Slot's metadata.uid at that write, unless the write created it.
+                  A Slot that was created again from a backup has another UID, and counts its generations from 1.
+                type: string
             required:
             - phase
             type: object
