@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -90,6 +89,7 @@ func TestSharedENIs(t *testing.T) {
 	c.Play(t, "a warm ENI serves at binding", warmENIServesAtBinding)
 	c.Play(t, "an outage and a lost ledger", outageAndLostLedger)
 	c.Play(t, "a restored record has given out a position that is taken", restoredRecordKeepsToTheLimit)
+	c.Play(t, "a pod with no Slot has lost its IP to another ENI", lostIPIsOnAnotherENI)
 	c.Play(t, "a change of mode", func(s *e2e.Scene) { sharedENIsAreOnlyReleased(s, flags) })
 	c.Play(t, "the commands", sharedCommands)
 }
@@ -475,54 +475,6 @@ func sparesAndIdleENIs(s *e2e.Scene) {
 	s.Settles(e2e.Census{})
 	s.Eventually("the spare to go", func() error { return e2e.Equal(len(s.Branches()), 0) })
 	s.Must(s.Set(s.Ctx, map[string]string{"warm-per-subnet": "0", "idle-timeout": ""}))
-}
-
-// restoredRecordKeepsToTheLimit has a record that is older than the node's second ENI. The checker reports a third attachment.
-func restoredRecordKeepsToTheLimit(s *e2e.Scene) {
-	node := s.Node(sandbox.Node{})
-	s.SharedPolicy("a", s.Groups(0))
-	s.SharedPolicy("b", s.Groups(1))
-	first := s.ENI(s.Run(1, "a")[0])
-	s.Must(s.EC2.AddFault(ec2sim.Fault{Action: "AttachNetworkInterface", Code: "Unavailable"}))
-	waiting, known := s.NewPod("b"), len(s.Branches())
-	s.Must(s.Client.Create(s.Ctx, waiting))
-	s.Eventually("the record to have an ENI to attach", func() error {
-		var record v1alpha1.NodeRecord
-		s.Must(s.Client.Get(s.Ctx, client.ObjectKey{Name: v1alpha1.RecordName(api.SharedIP, s.Instance(node).ID)}, &record))
-		return e2e.Equal(slices.ContainsFunc(record.Status.SharedENIs, func(e v1alpha1.SharedENI) bool { return e.Phase == v1alpha1.ENIAttaching }), true)
-	})
-	s.Must(s.Replicas.Scale(s.Ctx, 0))
-	s.EC2.ClearFaults()
-	second, err := s.EC2.AddENI(ec2sim.ENISpec{SubnetID: first.SubnetID, Description: first.Description, Groups: first.Groups, Tags: first.Tags})
-	s.Must(err)
-	s.Must(s.EC2.AttachENI(second.ID, s.Instance(node).ID, 1))
-	s.Must(s.Replicas.Scale(s.Ctx, 2))
-	hasGroups(s, s.Groups(1), s.Reach(corev1.PodRunning, waiting)...)
-	s.Eventually("the unused ENIs to go", func() error { return e2e.Equal(len(s.Branches()), known+1) })
-}
-
-func outageAndLostLedger(s *e2e.Scene) {
-	node := s.Node(sandbox.Node{})
-	s.SharedPolicy("web", s.Groups(0))
-	pods := s.Run(3, "web")
-	s.Must(s.Replicas.Scale(s.Ctx, 0))
-	s.Must(failsWith(s.Client.Create(s.Ctx, s.NewPod("web")), "this namespace has a SharedENIPolicy"))
-
-	lost := []client.Object{&v1alpha1.NodeRecord{ObjectMeta: metav1.ObjectMeta{Name: v1alpha1.RecordName(api.SharedIP, s.Instance(node).ID)}}}
-	for _, slot := range s.Slots() {
-		slot.Finalizers = nil
-		s.Must(s.Client.Update(s.Ctx, &slot))
-		lost = append(lost, &slot)
-	}
-	for _, object := range lost {
-		s.Must(s.Client.Delete(s.Ctx, object))
-	}
-	before := totalWrites(s)
-	s.Must(s.Replicas.Scale(s.Ctx, 2))
-	s.Settles(e2e.Census{Held: 3, Ready: 13})
-	s.Must(e2e.Equal(s.ENI(s.Run(1, "web")[0]).ID, s.ENI(pods[0]).ID))
-	s.Delete(pods...)
-	s.Throughout(time.Second, "the ENI stays as it was", func() error { return e2e.Equal(totalWrites(s)-before <= 1, true) })
 }
 
 func sharedENIsAreOnlyReleased(s *e2e.Scene, flags string) {

@@ -25,7 +25,7 @@ var errNotShown = errors.New("EC2 does not show the node's ENI")
 // blocks that the ledger lacks. One that a running pod names gets Slots, which
 // is both takeover and recovery from a lost ledger. Any other retires.
 func (p *Pool) Survey(ctx context.Context) (again time.Duration, err error) {
-	unknownPods, since := p.UnknownPods(p.Resource(), p.Node.Record.Spec.Node), time.Since(p.described)
+	unknownPods, since := p.unknownPods(), time.Since(p.described)
 	switch {
 	case !p.Node.Record.Status.Ready, p.surveyWanted.Load(), len(unknownPods) > 0 && since > p.SweepInterval:
 	case len(p.unknownBlocks) == 0:
@@ -70,6 +70,14 @@ func (p *Pool) Survey(ctx context.Context) (again time.Duration, err error) {
 	return again, err
 }
 
+// unknownPods leaves out the pods of the node's other shared ENIs. If one has lost its IP, EC2 may have assigned that to this ENI.
+func (p *Pool) unknownPods() []allocator.UnknownPod {
+	return slices.DeleteFunc(p.UnknownPods(p.Resource(), p.Node.Record.Spec.Node), func(pod allocator.UnknownPod) bool {
+		eni := p.Kind.Parse(pod.Annotation).SharedENI
+		return eni != "" && eni != p.ENI.ID
+	})
+}
+
 // FinalSurvey looks for blocks whose assign reply was lost, on the instance of a deleted Node. No sweep checks
 // such an instance. It returns how long to wait before the next try, or 0 when it is done.
 func (p *Pool) FinalSurvey(ctx context.Context) (again time.Duration, err error) {
@@ -96,7 +104,7 @@ func (p *Pool) completePrefixes(ctx context.Context, st state) (err error) {
 // running pod names it, and else in the given phase. Nothing is known of such
 // an address's past, so it cools.
 func (p *Pool) addSlots(ctx context.Context, b block, phase v1alpha1.Phase) error {
-	unknownPods := p.UnknownPods(p.Resource(), p.Node.Record.Spec.Node)
+	unknownPods := p.unknownPods()
 	named := p.named()
 	var (
 		slots   []*v1alpha1.Slot
