@@ -40,7 +40,18 @@ type provider struct {
 
 // New is the provider's allocator.Factory.
 func New(_ context.Context, _ manager.Manager, env allocator.Env) (allocator.Provider, error) {
-	return allocator.Drive(env, &provider{Base: allocator.NewBase(env, api.WindowsIP)}), nil
+	p := &provider{Base: allocator.NewBase(env, api.WindowsIP)}
+	env.Directory.OnSubnets(p.queueOverShare)
+	return allocator.Drive(env, p), nil
+}
+
+// queueOverShare has nodes give their free addresses back where spares have more than their share of the subnet.
+func (p *provider) queueOverShare() {
+	for _, record := range p.Records.Of(api.WindowsIP) {
+		if p.SpareRoom(record.Status.Subnet) < 0 {
+			p.QueueNode(record.Instance())
+		}
+	}
 }
 
 func (p *provider) Cooldown() time.Duration { return p.Settings.Get().IPCooldown }

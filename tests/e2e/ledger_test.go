@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -34,6 +35,7 @@ func TestLedger(t *testing.T) {
 	})}
 	t.Run("an old ledger is restored", r.oldLedgerIsRestored)
 	r.play(t, "a restore loses the Slots of force-deleted pods", forcedPodsLoseTheirSlots)
+	r.play(t, "a Windows pool follows its subnet's free addresses", windowsPoolFollowsItsSubnet)
 	r.play(t, "another cluster has the same name", anotherClusterHasTheName)
 	r.play(t, "the ledger's CRDs cannot be deleted", ledgerCRDsAreKept)
 	r.play(t, "audit reports a lost address", auditReportsALostAddress)
@@ -107,6 +109,18 @@ func (b *backup) restore(inPlace bool) {
 	}
 }
 
+// restoreTwice creates the Slots again, and later overwrites them. That brings each to the generation that it was saved with, or one more.
+func (b *backup) restoreTwice() {
+	b.restore(false)
+	for _, slot := range b.Slots() {
+		for slot.Generation < slot.Status.WrittenGeneration {
+			slot.Status.IdleSince.Time = slot.Status.IdleSince.Add(time.Second)
+			b.Must(b.Client.Update(b.Ctx, &slot))
+		}
+	}
+	b.restore(true)
+}
+
 func (b *backup) harmsNoPod() {
 	all := append(b.runBothKinds(2), b.pods...)
 	for _, pod := range all {
@@ -127,7 +141,7 @@ func (r *rig) oldLedgerIsRestored(t *testing.T) {
 		s.Policy("web", s.Groups(0))
 		return &rigScene{s, r, s.Subnet(ec2sim.SubnetSpec{})}
 	}
-	anew, inPlace := scene().outdatedBackup(true), scene().outdatedBackup(true)
+	anew, inPlace, twice := scene().outdatedBackup(true), scene().outdatedBackup(true), scene().outdatedBackup(true)
 	// As an earlier release wrote them: only the pods show that these are out of date.
 	unmarked, advised := scene().outdatedBackup(false), scene().outdatedBackup(true)
 	for _, slots := range [][]v1alpha1.Slot{unmarked.slots, advised.slots} {
@@ -138,6 +152,7 @@ func (r *rig) oldLedgerIsRestored(t *testing.T) {
 	anew.Must(r.Replicas.Scale(t.Context(), 0))
 	anew.restore(false)
 	inPlace.restore(true)
+	twice.restoreTwice()
 	unmarked.restore(false)
 	advised.restore(false)
 	for _, slot := range advised.Slots() { // docs/restore.md advises this
@@ -148,7 +163,7 @@ func (r *rig) oldLedgerIsRestored(t *testing.T) {
 	}
 	anew.Must(r.Replicas.Scale(t.Context(), 1))
 	anew.admits()
-	for _, b := range []*backup{anew, inPlace, advised} {
+	for _, b := range []*backup{twice, anew, inPlace, advised} {
 		b.harmsNoPod()
 	}
 	// Nothing marks these as restored, so only the sweep can find a spare that EC2 no longer has: see docs/restore.md.

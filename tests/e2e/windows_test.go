@@ -132,3 +132,21 @@ func fullSubnetSteersWindowsPodsAway(s *e2e.Scene) {
 	s.Advertises(node, api.WindowsIP, 29)
 	s.Reach(corev1.PodRunning, late)
 }
+
+// Nothing happens on the node itself, so no change to its Slots queues its job.
+func windowsPoolFollowsItsSubnet(s *rigScene) {
+	node := s.Node(sandbox.Node{Windows: true})
+	assigned(s.Scene, node, 3, 0)
+	// A node in a new subnet makes Berth list the subnets at once.
+	list := func() { s.Node(sandbox.Node{Windows: true, SubnetID: s.Subnet(ec2sim.SubnetSpec{})}) }
+	s.Must(s.EC2.FillSubnet(s.subnet, 0))
+	list()
+	assigned(s.Scene, node, 1, 0)
+	s.Throughout(time.Second, "the pool keeps to its share", func() error {
+		eni, _ := s.EC2.ENI(s.Instance(node).PrimaryENI)
+		return e2e.Equal(len(eni.IPs), 2)
+	})
+	s.Must(s.EC2.ClearSubnet(s.subnet))
+	list()
+	assigned(s.Scene, node, 3, 0)
+}

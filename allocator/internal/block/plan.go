@@ -49,6 +49,8 @@ type plan struct {
 	assign int
 	// stuck means that a pod is waiting on a node that has no room, and that no cooldown will free any.
 	stuck bool
+	// shareUsed means that the pool stays below its targets, because spares have taken their share of the subnet.
+	shareUsed bool
 	// nextIdle is when a block above the targets will have been idle for KeepIdle.
 	nextIdle time.Time
 }
@@ -114,7 +116,7 @@ func next(blocks []block, d demand) (p plan) {
 func (p *plan) keepToShare(change int, whole []block, ready int, d *demand) (int, []block) {
 	size, room := d.blockSize(), *d.spareRoom
 	affordable := max(ceil(d.pods+d.booked-ready, size), ceil(d.booked, size)) + max(room, 0)/size
-	change = min(change, affordable)
+	p.shareUsed, change = change > affordable, min(change, affordable)
 	d.ahead = min(d.ahead, affordable-max(change, 0))
 	for ; room < 0 && len(whole) > 0 && ready-whole[0].size() >= d.pods; whole = whole[1:] {
 		p.retire, room, ready = append(p.retire, whole[0]), room+whole[0].size(), ready-whole[0].size()

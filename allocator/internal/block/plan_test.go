@@ -173,19 +173,20 @@ func TestSparesKeepToTheirShare(t *testing.T) {
 	for name, c := range map[string]struct {
 		free, pods, room        int
 		wantAssign, wantRetired int
+		wantShareUsed           bool
 	}{
 		"there is room":               {room: 99, wantAssign: 5},
-		"there is room for some":      {room: 2, wantAssign: 2},
-		"pods are served without any": {pods: 3, room: -9, wantAssign: 3},
+		"there is room for some":      {room: 2, wantAssign: 2, wantShareUsed: true},
+		"pods are served without any": {pods: 3, room: -9, wantAssign: 3, wantShareUsed: true},
 		"the excess is given back":    {free: 5, room: -2, wantRetired: 2},
-		"but not what pods wait for":  {free: 5, pods: 4, room: -9, wantRetired: 1},
+		"but not what pods wait for":  {free: 5, pods: 4, room: -9, wantRetired: 1, wantShareUsed: true},
 	} {
 		n := &node{demand: demand{Targets: Targets{WarmIPs: 5}, positions: 20, pods: c.pods, spareRoom: &c.room}}
 		for range c.free {
 			n.add(false, 0, 0)
 		}
-		if p := next(n.blocks, n.demand); p.assign != c.wantAssign || len(p.retire) != c.wantRetired {
-			t.Errorf("%s: assigns %d and retires %d", name, p.assign, len(p.retire))
+		if p := next(n.blocks, n.demand); p.assign != c.wantAssign || len(p.retire) != c.wantRetired || p.shareUsed != c.wantShareUsed {
+			t.Errorf("%s: assigns %d, retires %d, and shareUsed is %t", name, p.assign, len(p.retire), p.shareUsed)
 		}
 	}
 }

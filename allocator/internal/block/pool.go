@@ -13,6 +13,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"berth.dev/berth/allocator"
 	"berth.dev/berth/allocator/internal/ledger"
@@ -111,6 +112,10 @@ func (p *Pool) Reconcile(ctx context.Context, targets Targets) (time.Duration, e
 	later, err := p.unassignRetired(ctx)
 	if !todo.nextIdle.IsZero() {
 		again = work.Sooner(again, max(time.Until(todo.nextIdle), time.Millisecond))
+	}
+	if todo.shareUsed {
+		// Room comes from other nodes, whose changes do not queue this job. The jitter keeps pools from all taking the same room.
+		again = work.Sooner(again, wait.Jitter(p.SweepInterval, 1))
 	}
 	if d.ahead > 0 {
 		again = work.Sooner(again, max(p.burst.left(time.Now()), backToBack))
