@@ -21,29 +21,27 @@ func TestPodKeepsItsAddressUntilItStopsOrIsForceDeleted(t *testing.T) {
 		phase      corev1.PodPhase
 		grace      *int64
 		conditions []corev1.PodCondition
-		want       ending
+		// wantOutOfService is for a node with that taint.
+		want, wantOutOfService ending
 	}{
-		"pending":                         {"", corev1.PodPending, nil, nil, alive},
-		"running":                         {"n", corev1.PodRunning, nil, nil, alive},
-		"being deleted":                   {"n", corev1.PodRunning, new(int64(30)), nil, alive},
-		"deleted before it was bound":     {"", corev1.PodPending, new(int64(0)), nil, neverRan},
-		"succeeded":                       {"n", corev1.PodSucceeded, nil, nil, stopped},
-		"stopped, then removed":           {"n", corev1.PodFailed, new(int64(0)), nil, stopped},
-		"deleted with no grace":           {"n", corev1.PodRunning, new(int64(0)), nil, forceDeleted},
-		"failed by the garbage collector": {"n", corev1.PodFailed, nil, collected, forceDeleted},
+		"pending":                         {"", corev1.PodPending, nil, nil, alive, alive},
+		"running":                         {"n", corev1.PodRunning, nil, nil, alive, alive},
+		"being deleted":                   {"n", corev1.PodRunning, new(int64(30)), nil, alive, alive},
+		"deleted before it was bound":     {"", corev1.PodPending, new(int64(0)), nil, neverRan, neverRan},
+		"succeeded":                       {"n", corev1.PodSucceeded, nil, nil, stopped, forceDeleted},
+		"stopped, then removed":           {"n", corev1.PodFailed, new(int64(0)), nil, stopped, forceDeleted},
+		"deleted with no grace":           {"n", corev1.PodRunning, new(int64(0)), nil, forceDeleted, forceDeleted},
+		"failed by the garbage collector": {"n", corev1.PodFailed, nil, collected, forceDeleted, forceDeleted},
 	} {
 		pod := &corev1.Pod{Spec: corev1.PodSpec{NodeName: c.node}, Status: corev1.PodStatus{Phase: c.phase, Conditions: c.conditions}}
 		if c.grace != nil {
 			pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds = new(metav1.Now()), c.grace
 		}
-		if got := endingOn(&corev1.Node{}, pod); got != c.want {
+		if got := endingOn(func(string) *corev1.Node { return &corev1.Node{} }, pod); got != c.want {
 			t.Errorf("%s: got %d, want %d", name, got, c.want)
 		}
-		if c.want == stopped {
-			c.want = forceDeleted
-		}
-		if got := endingOn(outOfService, pod); got != c.want {
-			t.Errorf("%s, on a node that is out of service: got %d, want %d", name, got, c.want)
+		if got := endingOn(func(string) *corev1.Node { return outOfService }, pod); got != c.wantOutOfService {
+			t.Errorf("%s, on a node that is out of service: got %d, want %d", name, got, c.wantOutOfService)
 		}
 	}
 }

@@ -19,7 +19,7 @@ const longestCorrection = 2 * time.Minute
 
 // awaitsForcedRelease reports whether a pod may still be running although it has ended, and still has Berth's finalizer.
 func (s Shared) awaitsForcedRelease(pod *corev1.Pod) bool {
-	return endingOn(s.View.Node(pod.Spec.NodeName), pod) == forceDeleted && slices.Contains(pod.Finalizers, api.PodFinalizer)
+	return endingOn(s.View.Node, pod) == forceDeleted && slices.Contains(pod.Finalizers, api.PodFinalizer)
 }
 
 // keepsFinalizer reports whether a pod that holds no Slot for its address must stay until the ledger is corrected.

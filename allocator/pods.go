@@ -39,7 +39,7 @@ func (a *Allocator) reconcilePod(ctx context.Context, job podJob) (time.Duration
 		return wait, nil
 	}
 
-	switch how := endingOn(a.View.Node(pod.Spec.NodeName), pod); {
+	switch how := endingOn(a.View.Node, pod); {
 	case how != alive && annotatedSlot(pod, held) == nil && a.keepsFinalizer(pod, now):
 		a.queueCorrections(pod)
 		return time.Second, nil

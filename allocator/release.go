@@ -47,9 +47,9 @@ func endingOf(pod *corev1.Pod) ending {
 }
 
 // endingOn is endingOf for a pod on a node. The collector fails the pods of a node that is out of service without leaving a condition.
-func endingOn(node *corev1.Node, pod *corev1.Pod) ending {
+func endingOn(nodeNamed func(string) *corev1.Node, pod *corev1.Pod) ending {
 	how := endingOf(pod)
-	if how == stopped && outOfService(node) {
+	if how == stopped && outOfService(nodeNamed(pod.Spec.NodeName)) {
 		return forceDeleted
 	}
 	return how
