@@ -136,16 +136,19 @@ func fullSubnetSteersWindowsPodsAway(s *e2e.Scene) {
 // Nothing happens on the node itself, so no change to its Slots queues its job.
 func windowsPoolFollowsItsSubnet(s *rigScene) {
 	node := s.Node(sandbox.Node{Windows: true})
-	assigned(s.Scene, node, 3, 0)
+	restsAt := func(ips int) {
+		assigned(s.Scene, node, ips, 0)
+		s.Throughout(2*time.Second, "the pool keeps its size", func() error {
+			eni, _ := s.EC2.ENI(s.Instance(node).PrimaryENI)
+			return e2e.Equal(len(eni.IPs)-1, ips)
+		})
+	}
 	// A node in a new subnet makes Berth list the subnets at once.
 	list := func() { s.Node(sandbox.Node{Windows: true, SubnetID: s.Subnet(ec2sim.SubnetSpec{})}) }
+	restsAt(3)
 	s.Must(s.EC2.FillSubnet(s.subnet, 0))
 	list()
-	assigned(s.Scene, node, 1, 0)
-	s.Throughout(time.Second, "the pool keeps to its share", func() error {
-		eni, _ := s.EC2.ENI(s.Instance(node).PrimaryENI)
-		return e2e.Equal(len(eni.IPs), 2)
-	})
+	restsAt(1)
 	s.Must(s.EC2.ClearSubnet(s.subnet))
 	list()
 	assigned(s.Scene, node, 3, 0)
